@@ -1,0 +1,101 @@
+"""A node for machines whose KVM cannot boot a guest.
+
+QEMU emulates a CPU with AMD's virtualization, and Linux's own KVM runs on that. It is slow, but
+every ioctl, cgroup and seccomp filter is real.
+"""
+
+import shutil
+import time
+
+from cluster import host_image, ports
+from cluster.commands import run
+from cluster.daemon import Daemon
+from cluster.node import SYSTEM_PATH, Node
+from cluster.paths import SCRIPTS, STATE, TOOLS
+
+MEMORY = "8G"
+CPUS = 2
+
+
+class EmulatedNode(Node):
+    emulated = True
+    folder = STATE / "emulated-host"
+
+    def __init__(self) -> None:
+        self._qemu = Daemon("emulated-host")
+        # One shared connection spares each command a key exchange on the emulated CPU.
+        self._connection = Daemon("ssh")
+
+    def argv(self, script: str) -> list[str]:
+        return self._ssh("node", f"export PATH={SYSTEM_PATH}; {script}")
+
+    def start(self) -> None:
+        if not self._qemu.pid:
+            self.remove()
+            self._boot()
+        if not self._connection.pid:
+            (self.folder / "control").unlink(missing_ok=True)
+            self._connection.start(self._ssh("-M", "-N", "node"))
+            self._connection.wait_until((self.folder / "control").exists)
+            self._set_clock()
+
+    def remove(self) -> None:
+        self._connection.kill()
+        self._qemu.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _boot(self) -> None:
+        run([SCRIPTS / "install-tools", "qemu"])
+        image = host_image.build()
+        self.folder.mkdir(parents=True)
+        run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / "key"])
+        public_key = (self.folder / "key.pub").read_text().split()[1]
+        kernel_arguments = (
+            "console=ttyS0 quiet root=/dev/nvme0n1 rw init=/init panic=-1 mitigations=off"
+            # On a busy machine the emulated timers look broken, and are not.
+            f" no_timer_check tsc=reliable nowatchdog SSH_KEY={public_key}"
+            f" FIRST_FORWARDED_PORT={ports.FIRST_FORWARDED}"
+        )
+        # With snapshot=on, writes go to an unlinked file in TMPDIR and the cached disk stays clean.
+        disk = "format=raw,if=none,id=disk,snapshot=on,cache=unsafe,discard=unmap"
+        self._qemu.log.unlink(missing_ok=True)
+        self._qemu.start(
+            [
+                TOOLS / "qemu-system-x86_64",
+                *("-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"),
+                *("-accel", "tcg,thread=multi", "-cpu", "EPYC,+svm,+npt"),
+                *("-smp", str(CPUS), "-m", MEMORY),
+                *("-netdev", f"user,id=net,ipv6=off,hostfwd=tcp:{ports.address('ssh')}-:22"),
+                *("-device", "virtio-net-pci,netdev=net,romfile="),
+                *("-drive", f"file={str(image / 'disk').replace(',', ',,')},{disk}"),
+                *("-device", "nvme,drive=disk,serial=root"),
+                *("-kernel", image / "vmlinuz", "-append", kernel_arguments),
+            ],
+            env={"TMPDIR": str(self.folder)},
+        )
+        self._qemu.wait_until(lambda: b"Accepting ssh" in self._qemu.log.read_bytes(), timeout=300)
+
+    def _set_clock(self) -> None:
+        # The emulated clock chip, and busybox's date, know whole seconds only.
+        time.sleep(1 - time.time() % 1)
+        self.shell(f"date -s @{round(time.time())}")
+
+    def _ssh(self, *arguments: str) -> list[str]:
+        options = {
+            "HostName": "127.0.0.1",
+            "Port": ports.port("ssh"),
+            "User": "root",
+            "IdentityFile": "key",
+            "IdentitiesOnly": "yes",
+            "UserKnownHostsFile": "known_hosts",
+            "StrictHostKeyChecking": "accept-new",
+            "ControlPath": "control",
+            "BatchMode": "yes",
+            "LogLevel": "ERROR",
+        }
+        # Paths are relative because that of a socket may have only 108 bytes.
+        return [
+            *("env", "-C", str(self.folder), "ssh", "-F", "none"),
+            *(f"-o{name}={value}" for name, value in options.items()),
+            *arguments,
+        ]
