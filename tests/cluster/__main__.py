@@ -1,13 +1,84 @@
-import subprocess, sys
+"""The command line of `scripts/cluster`."""
+
+import argparse
+import io
+import os
+import subprocess
+import sys
 from pathlib import Path
-from cluster.emulated import EmulatedNode
-from cluster.paths import STATE
-STATE.mkdir(mode=0o700, parents=True, exist_ok=True)
-n = EmulatedNode()
-c = sys.argv[1]
-if c == "start-node":
-    n.start(); n.copy(Path(__file__).with_name("host")/"cgroup", n.bin_dir/"cgroup")
-elif c == "shell":
-    sys.exit(subprocess.run(n.argv(" ".join(sys.argv[2:]))).returncode)
-elif c == "copy":
-    for f in sys.argv[2:-1]: n.copy(Path(f), f"{sys.argv[-1]}/{Path(f).name}")
+
+from cluster import bench, demo, lifecycle, node_choice, samples
+from cluster.commands import ClusterError
+from cluster.daemon import Daemon
+from cluster.files import locked
+from cluster.paths import CACHE, CHECKOUT_ID, LOGS
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="scripts/cluster", description="The local cluster.")
+    add = parser.add_subparsers(dest="command", required=True).add_parser
+    add("fetch", help="put the sample images in the cache")
+    add("up", help="start whatever is not running, and roll out what was rebuilt")
+    add("roll-out", help="only roll out what was rebuilt")
+    add("start-node", help="start the node alone")
+    add("down", help="end and delete all that `up` made")
+    add("demo", help="run the first example")
+    add("logs", help="print the end of each log")
+    add("bench", help="run the benchmark").add_argument("arguments", nargs="*")
+    add("shell", help="run a script on the node, as root").add_argument("script")
+    copy = add("copy", help="copy files into a folder of the node")
+    copy.add_argument("files", nargs="+", type=Path)
+    copy.add_argument("folder")
+    return parser
+
+
+def _dispatch(options: argparse.Namespace) -> None:
+    match options.command:
+        case "fetch":
+            for sample in samples.SAMPLES:
+                samples.fetch(sample)
+        case "demo":
+            node_choice.current()
+            demo.main()
+        case "bench":
+            bench.main(options.arguments)
+        case "logs":
+            for log in sorted(LOGS.glob("*.log")):
+                print(f"==> {log.name}\n{Daemon(log.stem).tail()}\n")
+        case "shell":
+            sys.exit(subprocess.run(node_choice.current().argv(options.script)).returncode)
+        case "copy":
+            for file in options.files:
+                node_choice.current().copy(file, f"{options.folder}/{file.name}")
+        case command:
+            with locked(CACHE / f"cluster-{CHECKOUT_ID}"):
+                _change(command)
+
+
+def _change(command: str) -> None:
+    match command:
+        case "up":
+            lifecycle.up()
+        case "roll-out":
+            lifecycle.roll_out(node_choice.current())
+        case "start-node":
+            lifecycle.create_state()
+            node_choice.start()
+        case "down":
+            lifecycle.down()
+
+
+def main() -> None:
+    # Files that we make end up in images, where other users must be able to read them.
+    os.umask(0o022)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    try:
+        _dispatch(_parser().parse_args())
+    except (ClusterError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("interrupted; `make down` ends what had started")
+
+
+main()

@@ -49,11 +49,13 @@ class Daemon:
         write_atomically(self._record, f"{process.pid} {_identity(process.pid) or 'ended'}")
         threading.Thread(target=process.wait, daemon=True).start()
 
-    def wait_until(self, ready: Callable[[], object], timeout: float = 180) -> None:
+    def wait_until(
+        self, ready: Callable[[], object], timeout: float = 180, *, may_be_down: bool = False
+    ) -> None:
         """Fails, with the end of the log, if the process ends or is not ready in time."""
 
         def check() -> object:
-            if not self.pid:
+            if not (may_be_down or self.pid):
                 raise ClusterError(f"{self.name} is not running")
             return ready()
 
@@ -75,7 +77,8 @@ class Daemon:
         self.wait_for_exit()
 
     def tail(self, lines: int = 30) -> str:
-        return "\n".join(self.log.read_text(errors="replace").splitlines()[-lines:])
+        text = self.log.read_text(errors="replace") if self.log.exists() else ""
+        return "\n".join(text.splitlines()[-lines:])
 
 
 def _identity(pid: int) -> str | None:

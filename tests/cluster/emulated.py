@@ -37,7 +37,10 @@ class EmulatedNode(Node):
             (self.folder / "control").unlink(missing_ok=True)
             self._connection.start(self._ssh("-M", "-N", "node"))
             self._connection.wait_until((self.folder / "control").exists)
-            self._set_clock()
+            self.set_clock()
+
+    def expose(self, port: int) -> None:
+        run(self._ssh("-O", "forward", "-L", f"127.0.0.1:{port}:127.0.0.1:{port}", "node"))
 
     def remove(self) -> None:
         self._connection.kill()
@@ -75,7 +78,7 @@ class EmulatedNode(Node):
         )
         self._qemu.wait_until(lambda: b"Accepting ssh" in self._qemu.log.read_bytes(), timeout=300)
 
-    def _set_clock(self) -> None:
+    def set_clock(self) -> None:
         # The emulated clock chip, and busybox's date, know whole seconds only.
         time.sleep(1 - time.time() % 1)
         self.shell(f"date -s @{round(time.time())}")

@@ -7,13 +7,15 @@ from abc import ABC, abstractmethod
 from pathlib import Path, PurePosixPath
 
 from cluster.commands import ClusterError, run
-from cluster.paths import CHECKOUT_ID, STATE, TOOLS
+from cluster.paths import CHECKOUT_ID
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Node(ABC):
     emulated: bool
+    # What this machine knows of the node. It exists from `start` until `remove`.
+    folder: Path
     name = "local"
     # All that we put on the node is under `root`.
     root = PurePosixPath(f"/var/lib/sandboxrun-{CHECKOUT_ID}")
@@ -28,6 +30,10 @@ class Node(ABC):
     @abstractmethod
     def start(self) -> None:
         """Does nothing if it is running already."""
+
+    @abstractmethod
+    def expose(self, port: int) -> None:
+        """Makes a port of the node's loopback the same port of this machine's."""
 
     @abstractmethod
     def remove(self) -> None:
@@ -50,38 +56,13 @@ class Node(ABC):
 
     def in_cgroup(self, name: str, argv: list[str]) -> str:
         """A script that becomes `argv`, alone in a new cgroup, as in a container."""
-        return "exec " + shlex.join([f"{self.bin_dir}/cgroup", "run", self._cgroup(name), *argv])
-
-    def cgroup_dirs(self, name: str) -> list[str]:
-        """The folders of a cgroup that `in_cgroup` made: one, or one for each v1 hierarchy."""
-        return self.shell(f"{self.bin_dir}/cgroup list {self._cgroup(name)}").stdout.split()
+        return "exec " + shlex.join([f"{self.bin_dir}/cgroup", "run", self.cgroup(name), *argv])
 
     def remove_cgroup(self, name: str) -> None:
-        self.shell(f"{self.bin_dir}/cgroup remove {self._cgroup(name)}")
+        self.shell(f"{self.bin_dir}/cgroup remove {self.cgroup(name)}")
 
-    def _cgroup(self, name: str) -> str:
+    def cgroup(self, name: str) -> str:
         return f"sandboxrun-{CHECKOUT_ID}-{name}"
-
-
-class NativeNode(Node):
-    """This machine."""
-
-    emulated = False
-    marker = STATE / "native-node"
-
-    def argv(self, script: str) -> list[str]:
-        sudo = [] if os.geteuid() == 0 else ["sudo"]
-        return [*sudo, "env", "-i", f"PATH={SYSTEM_PATH}:{TOOLS}", "sh", "-c", script]
-
-    def start(self) -> None:
-        self.marker.touch()
-
-    def remove(self) -> None:
-        if Path(self.bin_dir / "cgroup").exists():
-            self.remove_cgroup("agent")
-            self.remove_cgroup("bench")
-        self.shell(f"rm -rf {self.root}")
-        self.marker.unlink(missing_ok=True)
 
 
 def _receive(path: PurePosixPath, mode: int) -> str:

@@ -1,0 +1,71 @@
+# Each target installs what it needs, on Debian or Ubuntu. See docs/development.md.
+
+CARGO ?= cargo
+CARGO_FLAGS := --release --locked --workspace
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sandboxrun/tools/bin
+export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin:/usr/sbin:/sbin
+MAKEFLAGS += --no-print-directory
+
+.PHONY: help demo up down roll-out build test unit-test test-long lint format bench
+.PHONY: system-packages binaries kernel downloads
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-10s %s\n", $$1, $$2 }'
+
+demo: up ## Run an example on the local cluster and print its result
+	@scripts/cluster demo
+
+up: build ## Start the local cluster, or roll out what has changed
+	@scripts/cluster up
+
+down: ## End the local cluster and delete its state
+	@scripts/cluster down
+
+roll-out: ## Rebuild one binary and put it in the cluster: BIN=sandboxrun-node-agent
+	$(CARGO) build $(CARGO_FLAGS) --bin $(or $(BIN),$(error name a binary, as in BIN=sandboxrun-vmm))
+	@scripts/cluster roll-out
+
+build: system-packages ## Build the binaries and the guest kernel
+	@$(MAKE) --jobs=3 binaries kernel downloads
+
+test: up unit-test ## Run the unit and end-to-end tests
+	"$(TOOLS)/pytest" -m "not long" $(PYTEST_FLAGS)
+
+unit-test: system-packages ## Run Rust's tests, which need no cluster
+	@scripts/install-tools rust
+	$(CARGO) test $(CARGO_FLAGS) --no-fail-fast
+
+test-long: up ## Run the tests that are too slow for `make test`
+	"$(TOOLS)/pytest" -m long $(PYTEST_FLAGS)
+
+lint: system-packages ## Check formatting, lints and types
+	@scripts/install-tools rust python
+	$(CARGO) fmt --all --check
+	"$(TOOLS)/ruff" format --check
+	"$(TOOLS)/ruff" check
+	"$(TOOLS)/mypy"
+	$(CARGO) clippy $(CARGO_FLAGS) --all-targets -- -D warnings
+
+format: system-packages ## Format Rust and Python
+	@scripts/install-tools rust python
+	$(CARGO) fmt --all
+	"$(TOOLS)/ruff" check --select=I --fix
+	"$(TOOLS)/ruff" format
+
+bench: build ## Run the benchmarks, and write .local/bench.json
+	@scripts/cluster bench -- $(BENCH_FLAGS)
+
+system-packages:
+	@scripts/install-tools system
+
+# These three run side by side. Clearing MAKEFLAGS lets each choose its own number of jobs.
+binaries:
+	@scripts/install-tools rust
+	MAKEFLAGS= $(CARGO) build $(CARGO_FLAGS)
+
+kernel:
+	@MAKEFLAGS= guest/kernel/build >/dev/null
+
+downloads:
+	@scripts/install-tools python kubernetes registry
+	@scripts/cluster fetch

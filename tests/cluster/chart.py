@@ -1,0 +1,51 @@
+"""The Helm release of the project's chart."""
+
+import json
+import subprocess
+
+from cluster import registry
+from cluster.api import Json
+from cluster.commands import run
+from cluster.paths import CHECKOUT, KUBECONFIG, STATE, TOOLS
+
+CHART = CHECKOUT / "charts/sandboxrun"
+RELEASE = "sandboxrun"
+NAMESPACE = "sandboxrun-system"
+
+# Keeps kubectl and helm away from the user's own configuration and caches.
+CLIENT_ENV = {
+    "KUBECONFIG": str(KUBECONFIG),
+    "KUBECACHEDIR": str(STATE / "kubectl-cache"),
+    "HELM_CACHE_HOME": str(STATE / "helm"),
+    "HELM_CONFIG_HOME": str(STATE / "helm"),
+    "HELM_DATA_HOME": str(STATE / "helm"),
+}
+
+
+def helm(*arguments: str, stdin: str = "", check: bool = True) -> subprocess.CompletedProcess[str]:
+    return run([TOOLS / "helm", *arguments], stdin=stdin, env=CLIENT_ENV, check=check)
+
+
+def kubectl(
+    *arguments: str, stdin: str = "", check: bool = True
+) -> subprocess.CompletedProcess[str]:
+    return run([TOOLS / "kubectl", *arguments], stdin=stdin, env=CLIENT_ENV, check=check)
+
+
+def values() -> Json:
+    return {
+        "controller": {"replicas": 1},
+        "registries": [
+            {"host": "docker.io", "mirror": f"http://{registry.address()}"},
+            {"host": "127.0.0.1:*", "plainHttp": True},
+        ],
+    }
+
+
+def install() -> None:
+    """Installs the release, or brings it back to the checkout's chart and our values."""
+    helm(
+        *("upgrade", "--install", RELEASE, str(CHART), "--values=-"),
+        *(f"--namespace={NAMESPACE}", "--create-namespace", "--force-conflicts"),
+        stdin=json.dumps(values()),
+    )

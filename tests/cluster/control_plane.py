@@ -1,0 +1,110 @@
+"""etcd, kube-apiserver and kube-controller-manager, on loopback.
+
+Whoever can write to any of them can run a command as root on the node, so none answers without a
+credential.
+"""
+
+from cluster import pki, ports
+from cluster.api import Api
+from cluster.daemon import Daemon
+from cluster.files import write_atomically
+from cluster.paths import KUBECONFIG, STATE, TOOLS
+
+ETCD = Daemon("etcd")
+API_SERVER = Daemon("kube-apiserver")
+CONTROLLER_MANAGER = Daemon("kube-controller-manager")
+
+# With no taint eviction: the controller's pod is bound to the one node, whatever its taints.
+CONTROLLERS = [
+    "clusterrole-aggregation-controller",
+    "daemonset-controller",
+    "deployment-controller",
+    "garbage-collector-controller",
+    "namespace-controller",
+    "node-lifecycle-controller",
+    "pod-garbage-collector-controller",
+    "replicaset-controller",
+    "resourcequota-controller",
+    "root-ca-certificate-publisher-controller",
+    "serviceaccount-controller",
+    "validatingadmissionpolicy-status-controller",
+]
+
+
+def start() -> None:
+    pki.create()
+    write_atomically(KUBECONFIG, pki.admin_kubeconfig())
+    KUBECONFIG.chmod(0o600)
+    api = Api()
+    _start(ETCD, _etcd_flags())
+    _start(API_SERVER, _api_server_flags())
+    API_SERVER.wait_until(api.is_ready)
+    _start(CONTROLLER_MANAGER, _controller_manager_flags())
+    CONTROLLER_MANAGER.wait_until(
+        lambda: api.find("/api/v1/namespaces/default/serviceaccounts/default")
+    )
+
+
+def remove() -> None:
+    for daemon in (CONTROLLER_MANAGER, API_SERVER, ETCD):
+        daemon.kill()
+
+
+def _start(daemon: Daemon, flags: dict[str, object]) -> None:
+    daemon.start([TOOLS / daemon.name, *(f"--{name}={value}" for name, value in flags.items())])
+
+
+def _etcd_flags() -> dict[str, object]:
+    clients, peers = (f"https://{ports.address(name)}" for name in ("etcd", "etcd-peers"))
+    tls = {
+        "cert-file": pki.ETCD.certificate,
+        "key-file": pki.ETCD.key,
+        "trusted-ca-file": pki.AUTHORITY.certificate,
+        "client-cert-auth": "true",
+    }
+    return {
+        "data-dir": STATE / "etcd",
+        "listen-client-urls": clients,
+        "advertise-client-urls": clients,
+        "listen-peer-urls": peers,
+        "initial-advertise-peer-urls": peers,
+        "initial-cluster": f"default={peers}",
+        "logger": "zap",
+        "log-level": "error",
+        **tls,
+        **{f"peer-{name}": value for name, value in tls.items()},
+    }
+
+
+def _api_server_flags() -> dict[str, object]:
+    return {
+        "bind-address": "127.0.0.1",
+        "secure-port": ports.port("kube-apiserver"),
+        "advertise-address": "127.0.0.1",
+        # It refuses to publish a loopback address as an endpoint.
+        "endpoint-reconciler-type": "none",
+        "service-cluster-ip-range": "10.96.0.0/24",
+        "tls-cert-file": pki.API_SERVER.certificate,
+        "tls-private-key-file": pki.API_SERVER.key,
+        "client-ca-file": pki.AUTHORITY.certificate,
+        "anonymous-auth": "false",
+        "authorization-mode": "RBAC",
+        "allow-privileged": "true",
+        "etcd-servers": f"https://{ports.address('etcd')}",
+        "etcd-cafile": pki.AUTHORITY.certificate,
+        "etcd-certfile": pki.API_SERVER.certificate,
+        "etcd-keyfile": pki.API_SERVER.key,
+        "service-account-issuer": "https://kubernetes.default.svc",
+        "service-account-key-file": pki.TOKEN_SIGNER.certificate,
+        "service-account-signing-key-file": pki.TOKEN_SIGNER.key,
+    }
+
+
+def _controller_manager_flags() -> dict[str, object]:
+    return {
+        "kubeconfig": KUBECONFIG,
+        "secure-port": 0,
+        "leader-elect": "false",
+        "controllers": ",".join(CONTROLLERS),
+        "root-ca-file": pki.AUTHORITY.certificate,
+    }

@@ -1,0 +1,87 @@
+"""The cluster's certificate authority, and the credentials that it signs."""
+
+import base64
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from cluster import ports
+from cluster.commands import Argv, run
+from cluster.paths import STATE
+
+FOLDER = STATE / "pki"
+
+
+@dataclass(frozen=True)
+class KeyPair:
+    name: str
+
+    @property
+    def certificate(self) -> Path:
+        return FOLDER / f"{self.name}.crt"
+
+    @property
+    def key(self) -> Path:
+        return FOLDER / f"{self.name}.key"
+
+
+AUTHORITY = KeyPair("authority")
+ADMIN = KeyPair("admin")
+API_SERVER = KeyPair("kube-apiserver")
+ETCD = KeyPair("etcd")
+TOKEN_SIGNER = KeyPair("token-signer")
+
+
+def create() -> None:
+    """Keeps the keys that exist already."""
+    FOLDER.mkdir(exist_ok=True)
+    leaf = ["basicConstraints=critical,CA:FALSE", "extendedKeyUsage=serverAuth,clientAuth"]
+    server = [*leaf, "subjectAltName=IP:127.0.0.1"]
+    _issue(AUTHORITY, "", ["keyUsage=critical,keyCertSign"])
+    _issue(ADMIN, "/O=system:masters", leaf)
+    _issue(API_SERVER, "", server)
+    _issue(ETCD, "", server)
+    _issue(TOKEN_SIGNER, "", leaf)
+
+
+def kubeconfig(user: dict[str, str]) -> str:
+    """A kubeconfig for the cluster that is valid on this machine and on the node."""
+    cluster = {
+        "server": f"https://{ports.address('kube-apiserver')}",
+        "certificate-authority-data": _embed(AUTHORITY.certificate),
+    }
+    name = "sandboxrun"
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": name, "user": user}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "current-context": name,
+    }
+    return json.dumps(config, indent=2)
+
+
+def admin_kubeconfig() -> str:
+    return kubeconfig(
+        {"client-certificate-data": _embed(ADMIN.certificate), "client-key-data": _embed(ADMIN.key)}
+    )
+
+
+def _issue(pair: KeyPair, group: str, extensions: list[str]) -> None:
+    if pair.certificate.exists():
+        return
+    signer: Argv = ["-CA", AUTHORITY.certificate, "-CAkey", AUTHORITY.key]
+    run(
+        [
+            *("openssl", "req", "-x509", "-days", "3650", "-subj", f"{group}/CN={pair.name}"),
+            *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"),
+            *("-keyout", pair.key, "-out", pair.certificate),
+            *([] if pair == AUTHORITY else signer),
+            *(word for extension in extensions for word in ("-addext", extension)),
+        ]
+    )
+
+
+def _embed(path: Path) -> str:
+    return base64.b64encode(path.read_bytes()).decode()

@@ -1,0 +1,214 @@
+"""The processes behind the chart's pods. The kubelet stand-in launches them, and tests steer them.
+
+Their flags are those of the pod's spec, but for paths and addresses.
+"""
+
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from signal import Signals
+
+from cluster import pki, ports, programs
+from cluster.api import Api, Json
+from cluster.chart import NAMESPACE
+from cluster.daemon import Daemon
+from cluster.files import locked, write_atomically
+from cluster.loopback import answers
+from cluster.node import SYSTEM_PATH, Node
+from cluster.paths import STATE
+
+PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+# Room for a dozen default runs, on a machine of any size.
+CAPACITY = {"cpu": "16", "memory": "6Gi"}
+
+
+@dataclass
+class Overrides:
+    """How a test wants a workload to differ from its pod."""
+
+    stopped: bool = False
+    flags: dict[str, str] = field(default_factory=dict)
+    registries: list[Json] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+
+
+class Workload(ABC):
+    name: str
+
+    def __init__(self) -> None:
+        self.api = Api()
+        self.daemon = Daemon(self.name)
+        self.service_account = f"sandboxrun-{self.name}"
+        self._overrides = STATE / f"{self.name}.overrides.json"
+
+    @property
+    @abstractmethod
+    def health_address(self) -> str: ...
+
+    @abstractmethod
+    def write_tokens(self, pod: Json) -> None: ...
+
+    @abstractmethod
+    def launch(self, pod: Json, overrides: Overrides) -> None: ...
+
+    @abstractmethod
+    def pid(self) -> int | None:
+        """Its pid on the machine where it runs, while it does."""
+
+    @abstractmethod
+    def signal(self, number: Signals) -> None: ...
+
+    def pods(self) -> list[Json]:
+        """Oldest first."""
+        pods = self.api.items(PODS, fieldSelector=f"spec.serviceAccountName={self.service_account}")
+        return sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
+
+    def is_ready(self) -> bool:
+        return bool(self.daemon.pid) and answers(f"http://{self.health_address}/readyz")
+
+    def is_available(self) -> bool:
+        """Ready, and not about to be replaced by another pod."""
+        pods = self.pods()
+        if len(pods) != 1 or "deletionTimestamp" in pods[0]["metadata"]:
+            return False
+        conditions = {c["type"]: c["status"] for c in pods[0]["status"].get("conditions", [])}
+        return conditions.get("Ready") == "True" and self.is_ready()
+
+    @contextmanager
+    def overrides(self) -> Iterator[Overrides]:
+        """No launch happens while this is held."""
+        with locked(self._overrides):
+            saved = json.loads(self._overrides.read_text()) if self._overrides.exists() else {}
+            yield Overrides(**saved)
+
+    def set_overrides(self, overrides: Overrides) -> None:
+        with locked(self._overrides):
+            write_atomically(self._overrides, json.dumps(asdict(overrides)))
+
+    def stop(self, number: Signals = Signals.SIGTERM, timeout: float = 150) -> None:
+        """Signals it and waits for its exit. It stays down until `start`."""
+        self.set_overrides(Overrides(stopped=True))
+        self.signal(number)
+        self.daemon.wait_for_exit(timeout)
+
+    def start(self, overrides: Overrides | None = None) -> None:
+        """Lets the kubelet stand-in launch it, and waits until it is ready."""
+        self.set_overrides(overrides or Overrides())
+        self.daemon.wait_until(self.is_ready, may_be_down=True)
+
+
+class Controller(Workload):
+    """Runs on this machine, at full speed, as the user."""
+
+    name = "controller"
+    _token = STATE / "controller.token"
+
+    @property
+    def health_address(self) -> str:
+        return ports.address("controller-health")
+
+    def write_tokens(self, pod: Json) -> None:
+        write_atomically(self._token, self.api.pod_token(pod))
+
+    def launch(self, pod: Json, overrides: Overrides) -> None:
+        kubeconfig = STATE / "controller.kubeconfig"
+        kubeconfig.write_text(pki.kubeconfig({"tokenFile": str(self._token)}))
+        flags = {
+            "--link-listen": ports.address("link"),
+            "--link-advertise": ports.address("link"),
+            "--health-listen": self.health_address,
+        }
+        env = {"KUBECONFIG": str(kubeconfig), "PATH": os.defpath}
+        self.daemon.start(_command(pod, str(programs.CONTROLLER), flags, env, overrides))
+
+    def pid(self) -> int | None:
+        return self.daemon.pid
+
+    def signal(self, number: Signals) -> None:
+        self.daemon.signal(number)
+
+
+class Agent(Workload):
+    """Runs on the node, as root. Its daemon here is the shell that lasts as long as it does."""
+
+    name = "agent"
+    _files = Node.root / "pod"
+    link_token = _files / "link-token"
+    pid_file = _files / "pid"
+
+    def __init__(self, node: Node) -> None:
+        super().__init__()
+        self.node = node
+
+    @property
+    def health_address(self) -> str:
+        return ports.address("agent-health", on_node=True)
+
+    def write_tokens(self, pod: Json) -> None:
+        self.node.write(self._files / "token", self.api.pod_token(pod))
+        self.node.write(self.link_token, self.api.pod_token(pod, "sandboxrun.dev/link"))
+
+    def launch(self, pod: Json, overrides: Overrides) -> None:
+        node, files = self.node, self._files
+        settings = self.api.get(f"/api/v1/namespaces/{NAMESPACE}/configmaps/sandboxrun-registries")
+        registries = json.loads(settings["data"]["registries.json"]) + overrides.registries
+        node.write(files / "registries.json", json.dumps(registries))
+        node.write(files / "kubeconfig", pki.kubeconfig({"tokenFile": str(files / "token")}))
+        node.expose(ports.port("agent-health", on_node=True))
+        flags = {
+            "--state-dir": str(node.state_dir),
+            "--guest-dir": str(node.guest_dir),
+            "--link-token-file": str(self.link_token),
+            "--registries-file": str(files / "registries.json"),
+            "--health-listen": self.health_address,
+            **{f"--{resource}": amount for resource, amount in CAPACITY.items()},
+        }
+        env = {"KUBECONFIG": str(files / "kubeconfig"), "PATH": SYSTEM_PATH}
+        command = node.in_cgroup("agent", _command(pod, str(programs.AGENT), flags, env, overrides))
+        self.daemon.start(node.argv(f"echo $$ >{self.pid_file}; {command}"))
+        # Until then it could not be signalled.
+        self.daemon.wait_until(lambda: self.pid() or not self.daemon.pid, may_be_down=True)
+
+    def pid(self) -> int | None:
+        found = self.node.shell(f"{self.find_pid} && echo $pid", check=False).stdout
+        return int(found) if found else None
+
+    def signal(self, number: Signals) -> None:
+        self.node.shell(f"{self.find_pid} && kill -{number.value} $pid", check=False)
+
+    @property
+    def find_pid(self) -> str:
+        """A script that sets $pid, and fails unless the agent runs."""
+        # The cgroup tells our agent from a process that has been given its pid since.
+        cgroup = self.node.cgroup("agent")
+        return f"read pid <{self.pid_file} && grep -q {cgroup} /proc/$pid/cgroup"
+
+
+def _command(
+    pod: Json, program: str, flags: dict[str, str], env: dict[str, str], overrides: Overrides
+) -> list[str]:
+    """The pod's own command line and environment, with ours on top, and then the test's."""
+    container = pod["spec"]["containers"][0]
+    fields = {
+        "metadata.name": pod["metadata"]["name"],
+        "metadata.namespace": pod["metadata"]["namespace"],
+        "spec.nodeName": Node.name,
+        "status.podIP": "127.0.0.1",
+    }
+    own_env = {
+        variable["name"]: fields[variable["valueFrom"]["fieldRef"]["fieldPath"]]
+        if "valueFrom" in variable
+        else variable.get("value", "")
+        for variable in container["env"]
+    }
+    own_flags = dict(
+        re.sub(r"\$\((\w+)\)", lambda name: own_env[name[1]], argument).split("=", 1)
+        for argument in container["args"]
+    )
+    env = own_env | env | overrides.env
+    flags = own_flags | flags | overrides.flags
+    return ["env", "-i", *map("=".join, env.items()), program, *map("=".join, flags.items())]

@@ -1,0 +1,135 @@
+"""A namespace of a test's own, and the runs in it."""
+
+import itertools
+import json
+import os
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
+
+from cluster import chart
+from cluster.api import Api, Json
+from cluster.commands import run
+from cluster.paths import COMMANDS
+
+Key = TypeVar("Key")
+# Wide, because it covers a first pull on a busy emulated host. Only a failing test waits it out.
+PATIENCE = 300.0
+
+
+class Namespace:
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        created = api.create("/api/v1/namespaces", {"metadata": {"generateName": "test-"}})
+        self.name: str = created["metadata"]["name"]
+        self.path = f"/api/v1/namespaces/{self.name}"
+        self.runs_path = f"/apis/sandboxrun.dev/v1alpha1/namespaces/{self.name}/sandboxruns"
+        # For a test that starts kubectl or the CLI itself.
+        self.env = {**os.environ, **chart.CLIENT_ENV, "PATH": f"{COMMANDS}:{os.environ['PATH']}"}
+        self._numbers = itertools.count(1)
+
+    def manifest(self, spec: Json, name: str | None = None, **metadata: object) -> Json:
+        return {
+            "apiVersion": "sandboxrun.dev/v1alpha1",
+            "kind": "SandboxRun",
+            "metadata": {"name": name or f"run-{next(self._numbers)}", **metadata},
+            "spec": spec,
+        }
+
+    def apply(self, spec: Json, name: str | None = None, **metadata: object) -> str:
+        """Creates a run, or applies it again, and returns its name. A refusal is an ApiError."""
+        manifest = self.manifest(spec, name, **metadata)
+        name = str(manifest["metadata"]["name"])
+        self.api.apply(f"{self.runs_path}/{name}", manifest)
+        return name
+
+    def run(self, spec: Json, timeout: float = PATIENCE) -> Json:
+        """Applies a run and returns its final status."""
+        return self.wait(self.apply(spec), timeout=timeout)
+
+    def run_all(self, specs: Mapping[Key, Json], timeout: float = PATIENCE) -> dict[Key, Json]:
+        """Applies the runs at once, and returns each one's final status under its key."""
+        names = {key: self.apply(spec) for key, spec in specs.items()}
+        return {key: self.wait(name, timeout=timeout) for key, name in names.items()}
+
+    def wait(
+        self,
+        name: str,
+        until: Callable[[Json], object] | None = None,
+        *,
+        timeout: float = PATIENCE,
+        **fields: object,
+    ) -> Json:
+        """Returns the run's status once it is final, or satisfies `until`, or has these fields.
+
+        For example `wait(name, phase="Running")`. It fails at once if the run ends otherwise.
+        """
+        status: Json = {}
+        for event in self.watch(name, timeout):
+            status = dict(event["object"].get("status", {}))
+            final = status.get("phase") in ("Succeeded", "Failed")
+            wanted = until(status) if until else fields or final
+            if status and wanted and all(status.get(key) == fields[key] for key in fields):
+                return status
+            assert not final, f"{name} ended before the awaited state {fields or ''}: {status}"
+            assert event["type"] != "DELETED", f"{name} was deleted: {status}"
+        raise AssertionError(f"gave up on {name} after {timeout:g} s: {status}")
+
+    def watch(self, name: str, timeout: float = PATIENCE, **query: str) -> Iterator[Json]:
+        """The run as it is, then each change: events with a `type` and an `object`."""
+        return self.api.watch(
+            self.runs_path, timeout, fieldSelector=f"metadata.name={name}", **query
+        )
+
+    def get(self, name: str) -> Json:
+        return self.api.get(f"{self.runs_path}/{name}")
+
+    def find(self, name: str) -> Json | None:
+        return self.api.find(f"{self.runs_path}/{name}")
+
+    def status(self, name: str) -> Json:
+        return dict(self.get(name).get("status", {}))
+
+    def patch(self, name: str, spec: Json) -> Json:
+        return self.api.patch(f"{self.runs_path}/{name}", {"spec": spec})
+
+    def delete(self, name: str) -> None:
+        self.api.delete(f"{self.runs_path}/{name}")
+
+    def events(self, name: str) -> list[Json]:
+        return self.api.items(f"{self.path}/events", fieldSelector=f"involvedObject.name={name}")
+
+    def secret(self, name: str, values: dict[str, str], kind: str = "Opaque") -> None:
+        secret = {"metadata": {"name": name}, "type": kind, "stringData": values}
+        self.api.create(f"{self.path}/secrets", secret)
+
+    def config_map(self, name: str, values: dict[str, str]) -> None:
+        self.api.create(f"{self.path}/configmaps", {"metadata": {"name": name}, "data": values})
+
+    def kubectl(
+        self, *arguments: str, stdin: str = "", check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        return chart.kubectl(f"--namespace={self.name}", *arguments, stdin=stdin, check=check)
+
+    def cli_argv(self, command: str, *arguments: str) -> list[str]:
+        """`kubectl sandbox COMMAND`, in this namespace if the command has one. Needs `env`."""
+        namespace = ["--namespace", self.name] if command == "run" else []
+        return [str(COMMANDS / "kubectl"), "sandbox", command, *namespace, *arguments]
+
+    def cli(
+        self, command: str, *arguments: str, stdin: str = "", timeout: float = PATIENCE
+    ) -> subprocess.CompletedProcess[str]:
+        """Runs `cli_argv`. Its exit code is the test's to check."""
+        argv = self.cli_argv(command, *arguments)
+        return run(argv, stdin=stdin, env=self.env, check=False, timeout=timeout)
+
+    def describe(self) -> str:
+        """Each run's status, for the report of a failed test."""
+        runs = (self.api.find(self.runs_path) or {}).get("items", [])
+        lines = (f"{run['metadata']['name']}: {json.dumps(run.get('status'))}" for run in runs)
+        return "\n".join(line[:1500] for line in lines)
+
+    def remove(self) -> None:
+        # The namespace controller would wait some seconds first, and the next test needs the room.
+        self.api.delete(self.runs_path)
+        self.api.delete(self.path)

@@ -1,0 +1,104 @@
+"""A test's hold on the controller or the agent."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from signal import Signals
+
+from cluster.api import Json
+from cluster.workloads import Overrides, Workload
+
+
+class Process:
+    """Whatever a test changes here is put back after it."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        self._log_start = self._log_size()
+        self._paused = False
+
+    @property
+    def pid(self) -> int | None:
+        """The agent's is a pid on the node. None while it is down."""
+        return self.workload.pid()
+
+    @property
+    def pod(self) -> Json:
+        return self.workload.pods()[-1]
+
+    def token(self, audience: str | None = None) -> str:
+        """A token like its own, for `Api(token)`."""
+        return self.workload.api.pod_token(self.pod, audience)
+
+    def log(self) -> str:
+        """What it has logged since the test began."""
+        with self.workload.daemon.log.open("rb") as log:
+            log.seek(self._log_start)
+            return log.read().decode(errors="replace")
+
+    def signal(self, number: Signals) -> None:
+        """Only sends the signal. If it then exits it is restarted, as a kubelet would."""
+        self.workload.signal(number)
+        if number in (Signals.SIGSTOP, Signals.SIGCONT):
+            self._paused = number == Signals.SIGSTOP
+
+    def stop(self, number: Signals = Signals.SIGTERM, *, wait: bool = True) -> None:
+        """Signals it, and keeps it down until `start`."""
+        self.workload.set_overrides(Overrides(stopped=True))
+        self.signal(number)
+        if wait:
+            self.wait_for_exit()
+
+    def kill(self) -> None:
+        self.stop(Signals.SIGKILL)
+
+    def wait_for_exit(self, timeout: float = 150) -> None:
+        self.workload.daemon.wait_for_exit(timeout)
+
+    def start(
+        self,
+        flags: Mapping[str, str] | None = None,
+        *,
+        registries: Sequence[Json] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        """Waits until it is ready. Flags are like {"--cpu": "2"}; registries add to the usual."""
+        self.workload.start(Overrides(False, dict(flags or {}), list(registries), dict(env or {})))
+
+    def restart(
+        self,
+        flags: Mapping[str, str] | None = None,
+        *,
+        registries: Sequence[Json] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.stop()
+        self.start(flags, registries=registries, env=env)
+
+    @contextmanager
+    def restarted(
+        self,
+        flags: Mapping[str, str] | None = None,
+        *,
+        registries: Sequence[Json] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> Iterator[None]:
+        """`restart`, undone at the end of the block: for fixtures that outlast one test."""
+        try:
+            self.restart(flags, registries=registries, env=env)
+            yield
+        finally:
+            self.restore()
+
+    def restore(self) -> None:
+        if self._paused:
+            self.signal(Signals.SIGCONT)
+        with self.workload.overrides() as overrides:
+            changed = overrides != Overrides()
+        if changed:
+            self.stop()
+        self.start()
+
+    def _log_size(self) -> int:
+        log = self.workload.daemon.log
+        log.touch()
+        return log.stat().st_size

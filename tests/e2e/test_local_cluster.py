@@ -1,0 +1,73 @@
+"""What `make up` promises to the developer whose machine it runs on."""
+
+import http.client
+import json
+import ssl
+import subprocess
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+
+from cluster import pki, ports
+from cluster.daemon import Daemon
+from cluster.paths import ENV_FILE, STATE
+from harness import Api
+
+LISTENING = "0A"
+LOOPBACK = "0100007F"
+
+
+def listening_addresses(pid):
+    descriptors = set()
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            descriptors.add(str(descriptor.readlink()))
+    tables = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
+    rows = [row.split() for t in tables if t.exists() for row in t.read_text().splitlines()[1:]]
+    ours = (row for row in rows if row[3] == LISTENING and f"socket:[{row[9]}]" in descriptors)
+    return {row[1].split(":")[0] for row in ours}
+
+
+def get_without_credentials(server, path):
+    context = ssl.create_default_context(cafile=pki.AUTHORITY.certificate)
+    with closing(http.client.HTTPSConnection(ports.address(server), context=context)) as connection:
+        connection.request("GET", path)
+        return connection.getresponse().status
+
+
+def test_servers_listen_on_loopback_only(node):
+    names = ["etcd", "kube-apiserver", "registry", "controller"]
+    for name in names + (["emulated-host", "ssh"] if node.emulated else []):
+        assert listening_addresses(Daemon(name).pid) == {LOOPBACK}, name
+    assert listening_addresses(Daemon("kube-controller-manager").pid) == set()
+
+
+def test_other_users_of_the_machine_are_kept_out(api):
+    assert STATE.stat().st_mode & 0o077 == 0
+    assert get_without_credentials("kube-apiserver", "/version") == 401
+    for server in ("etcd", "etcd-peers"):
+        with pytest.raises((ssl.SSLError, ConnectionResetError, BrokenPipeError)):
+            get_without_credentials(server, "/version")
+
+
+def test_the_programs_have_their_pods_credentials(node):
+    tokens = {
+        "agent": node.shell(f"cat {node.root}/pod/token").stdout,
+        "controller": (STATE / "controller.token").read_text(),
+    }
+    for name, token in tokens.items():
+        review = Api(token).create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+        user = review["status"]["userInfo"]
+        assert user["username"] == f"system:serviceaccount:sandboxrun-system:sandboxrun-{name}"
+        assert user["extra"]["authentication.kubernetes.io/node-name"] == [node.name]
+
+
+def test_the_env_file_gives_the_tools_and_the_sample_images(api):
+    script = """
+        . "$0" && command -v kubectl helm kubectl-sandbox >/dev/null
+        kubectl get --raw /readyz >/dev/null
+        curl -fsS --noproxy '*' "http://$SANDBOXRUN_REGISTRY/v2/_catalog?n=1000"
+    """
+    output = subprocess.check_output(["sh", "-ec", script, ENV_FILE])
+    assert {"busybox", "node", "python"} <= set(json.loads(output)["repositories"])
