@@ -1,0 +1,64 @@
+//! `kubectl sandbox doctor`: asks the cluster, and has `findings` judge each answer.
+
+mod findings;
+
+use futures::future::try_join_all;
+use sandboxrun_client::{Cluster, Error};
+use sandboxrun_crds::{LimitsSpec, SandboxRun, SandboxRunSpec};
+
+use crate::System;
+use crate::terminal::one_line;
+pub use findings::Finding;
+
+/// Checks each part in the order in which a run needs it, and stops where the rest cannot work.
+pub async fn examine(cluster: &Cluster, system: System) -> Vec<Finding> {
+    let version = cluster.version().await;
+    let reached = version.is_ok();
+    let mut all = vec![findings::cluster(cluster.url(), version)];
+    if !reached {
+        return all;
+    }
+
+    let namespace = system.namespace(cluster).await;
+    let (installed, denied, probe, leader, nodes) = tokio::join!(
+        cluster.is_installed(),
+        denied_verbs(cluster),
+        probe_policy(cluster),
+        cluster.leader(&namespace),
+        cluster.nodes(&namespace),
+    );
+    let definition = findings::definition(installed);
+    let missing = definition.is_failure();
+    all.push(definition);
+    if missing {
+        return all;
+    }
+    all.push(findings::permissions(cluster.namespace(), denied));
+    all.push(findings::policy(probe));
+    all.push(findings::controller(&namespace, leader));
+    all.extend(findings::nodes(&namespace, nodes));
+    all
+}
+
+async fn denied_verbs(cluster: &Cluster) -> Result<Vec<&'static str>, Error> {
+    let allowed = try_join_all(findings::VERBS.map(|verb| cluster.may(verb))).await?;
+    Ok(findings::VERBS.into_iter().zip(allowed).filter(|(_, may)| !may).map(|(v, _)| v).collect())
+}
+
+/// A dry run of a spec that only the admission policy refuses. It takes no right beyond `create`.
+async fn probe_policy(cluster: &Cluster) -> Result<(), Error> {
+    let limits = LimitsSpec { memory: Some("512m".into()), ..Default::default() };
+    let spec = SandboxRunSpec { image: Some("busybox".into()), limits, ..Default::default() };
+    cluster.dry_run(&SandboxRun::new("sandboxrun-doctor", spec)).await
+}
+
+pub fn render(findings: &[Finding]) -> String {
+    let mut text = String::new();
+    for Finding { level, part, what, fix } in findings {
+        text += &format!("{:<6}{part:<13}{}\n", level.label(), one_line(what));
+        if !fix.is_empty() {
+            text += &format!("{:<19}Fix: {}\n", "", one_line(fix));
+        }
+    }
+    text
+}

@@ -1,0 +1,145 @@
+//! From flags to a `SandboxRun`. No I/O.
+
+use std::path::Path;
+
+use sandboxrun_crds::{Duration, LimitsSpec, SandboxRun, SandboxRunSpec, SecretRef};
+
+use super::Flags;
+
+/// Removes a run whose command was killed before it could. It outlasts any outage that the
+/// command waits through, so the result is still there afterwards.
+const ORPHAN_TTL: Duration = Duration::from_secs(600);
+
+/// The run that `flags` describe, with the text of FILE and of standard input.
+pub fn build(flags: &Flags, script: Option<String>, stdin: Option<String>) -> SandboxRun {
+    let (limits, placement) = (&flags.limits, &flags.placement);
+    let words = flags.args.iter().chain(&flags.command).map(|word| literal(word)).collect();
+    let (command, script_args) = match &script {
+        Some(text) => (interpreter(flags, text), words),
+        None => (words, Vec::new()),
+    };
+    let file_name = flags.file.as_deref().and_then(Path::file_name).filter(|name| *name != "-");
+    let spec = SandboxRunSpec {
+        image: Some(flags.image.clone()),
+        image_pull_secrets: (flags.image_pull_secret.iter())
+            .map(|name| SecretRef { name: name.clone() })
+            .collect(),
+        command,
+        script,
+        script_name: file_name.map(|name| name.to_string_lossy().into_owned()),
+        script_args,
+        stdin,
+        env: [&flags.env[..], &flags.secret_env].concat(),
+        working_dir: flags.workdir.clone(),
+        run_as_user: flags.user.map(Into::into),
+        read_only_root: flags.read_only_root,
+        unprivileged: flags.unprivileged,
+        limits: LimitsSpec {
+            cpu: limits.cpu.map(Into::into),
+            memory: limits.memory.map(Into::into),
+            timeout: limits.timeout.map(Into::into),
+            cpu_time: limits.cpu_time.map(Into::into),
+            processes: limits.processes.map(Into::into),
+            disk: limits.disk.map(Into::into),
+            output: Some(limits.max_output.into()),
+        },
+        node_selector: placement.node_selector.iter().cloned().collect(),
+        tolerations: placement.toleration.clone(),
+        priority: placement.priority,
+        queue_timeout: Some(placement.queue_timeout.into()),
+        start_timeout: placement.start_timeout.map(Into::into),
+        ttl_after_finished: (!flags.keep).then(|| ORPHAN_TTL.into()),
+        ..Default::default()
+    };
+    let mut run = SandboxRun::new("", spec);
+    run.metadata.name = flags.name.clone();
+    run.metadata.generate_name = flags.name.is_none().then(|| "run-".to_owned());
+    run
+}
+
+/// Keeps `$(NAME)` and `$$` as typed: the user's shell has had its turn already.
+pub fn literal(text: &str) -> String {
+    text.replace('$', "$$")
+}
+
+/// The command for a script. Empty leaves the choice to its `#!` line, or else to the image.
+fn interpreter(flags: &Flags, script: &str) -> Vec<String> {
+    let extension = flags.file.as_deref().and_then(Path::extension).unwrap_or_default();
+    let command = match (&flags.interpreter, extension.to_ascii_lowercase().to_str()) {
+        (Some(chosen), _) => chosen,
+        _ if script.trim_start_matches('\u{feff}').starts_with("#!") => "",
+        // Unbuffered, so that a program that is stopped has printed what it got to.
+        (_, Some("py")) => "python3 -u",
+        (_, Some("js" | "mjs" | "cjs" | "ts" | "mts" | "cts")) => "node",
+        (_, Some("sh")) => "sh",
+        (_, Some("bash")) => "bash",
+        (_, Some("rb")) => "ruby",
+        (_, Some("pl")) => "perl",
+        (_, Some("php")) => "php",
+        (_, Some("lua")) => "lua",
+        (_, Some("r")) => "Rscript",
+        _ => "",
+    };
+    command.split_whitespace().map(literal).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{Cli, Command};
+
+    fn spec(line: &str, script: Option<&str>) -> Value {
+        let words = "sandbox run --image i".split(' ').chain(line.split(' '));
+        let Command::Run(flags) = Cli::try_parse_from(words).unwrap().command else {
+            panic!("not a run");
+        };
+        json!(build(&flags, script.map(Into::into), None).spec)
+    }
+
+    #[test]
+    fn a_file_picks_its_interpreter() {
+        for (line, script, command) in [
+            ("dir/a.py", "", json!(["python3", "-u"])),
+            ("A.JS", "", json!(["node"])),
+            ("a.sh", "\u{feff}#!/bin/bash\r\n", Value::Null),
+            ("a.txt", "", Value::Null),
+            ("--interpreter pypy a.py", "#!/bin/sh", json!(["pypy"])),
+        ] {
+            assert_eq!(spec(line, Some(script))["command"], command, "{line}");
+        }
+        assert_eq!(spec("dir/a.py", Some(""))["scriptName"], "a.py");
+        assert_eq!(spec("-", Some(""))["scriptName"], Value::Null);
+    }
+
+    #[test]
+    fn what_was_typed_is_never_expanded() {
+        let command = spec("-e A=$(B)=$$ -- echo $(A) --keep", None);
+        assert_eq!(command["command"], json!(["echo", "$$(A)", "--keep"]));
+        assert_eq!(command["env"], json!([{"name": "A", "value": "$$(B)=$$$$"}]));
+        assert_eq!(spec("a.sh $$ -- -x", Some(""))["scriptArgs"], json!(["$$$$", "-x"]));
+    }
+
+    #[test]
+    fn flags_reach_their_fields() {
+        let line = "--cpu 0.5 --memory 1G --timeout 30 --cpu-time 2s --disk 1Gi --processes 9 \
+                    --secret-env T=api:token --image-pull-secret reg -w /w -u 7 --unprivileged \
+                    --read-only-root --node-selector a=b,c=d --toleration gpu:NoSchedule \
+                    --toleration k=v --priority -1 --start-timeout 1m --keep -- true";
+        let expected = json!({
+            "image": "i", "imagePullSecrets": [{"name": "reg"}], "command": ["true"],
+            "env": [{"name": "T", "valueFrom": {"secretKeyRef": {"name": "api", "key": "token"}}}],
+            "workingDir": "/w", "runAsUser": 7, "unprivileged": true, "readOnlyRoot": true,
+            "limits": {"cpu": "500m", "memory": "1G", "timeout": "30s", "cpuTime": "2s",
+                       "disk": "1Gi", "processes": 9, "output": "64Ki"},
+            "nodeSelector": {"a": "b", "c": "d"},
+            "tolerations": [{"key": "gpu", "operator": "Exists", "effect": "NoSchedule"},
+                            {"key": "k", "operator": "Equal", "value": "v"}],
+            "priority": -1, "queueTimeout": "10m", "startTimeout": "1m",
+        });
+        assert_eq!(spec(line, None), expected);
+        assert_eq!(spec("-- true", None)["ttlAfterFinished"], "10m");
+    }
+}

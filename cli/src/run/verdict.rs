@@ -1,0 +1,105 @@
+//! From a final status to an exit code, and to what the user should be told besides. No I/O.
+
+use sandboxrun_crds::{Bytes, Reason, SandboxRunStatus};
+
+/// Wrong flags, a refused spec, or no way to the cluster.
+pub const CLI_FAILED: u8 = 125;
+
+/// The program's own code if it ended by itself. Otherwise as `timeout`, `docker run` and shells
+/// have it, where they have one.
+pub fn exit_code(status: &SandboxRunStatus) -> u8 {
+    match status.reason {
+        Some(Reason::Completed) => 0,
+        Some(Reason::NonZeroExit) => {
+            status.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1).max(1)
+        }
+        Some(Reason::GuestCrashed) => 121,
+        Some(Reason::QueueTimeout | Reason::StartTimeout) => 122,
+        Some(Reason::ImagePullFailed | Reason::InputUnavailable) => 123,
+        Some(Reason::Timeout | Reason::CpuTimeExceeded) => 124,
+        Some(Reason::InvalidSpec) => CLI_FAILED,
+        Some(Reason::StartError) => 127,
+        Some(Reason::Cancelled) => 130,
+        Some(Reason::OutOfMemory) => 137,
+        _ => 120,
+    }
+}
+
+/// What the output alone does not show. A program that ended by itself, and whose output is whole,
+/// gets no word from us.
+pub fn notes(status: &SandboxRunStatus) -> Vec<String> {
+    let mut notes = Vec::new();
+    let streams = [
+        ("stdout", &status.stdout, status.stdout_bytes),
+        ("stderr", &status.stderr, status.stderr_bytes),
+    ];
+    for (name, kept, written) in streams {
+        let (kept, written) = (kept.as_deref().unwrap_or_default(), written.unwrap_or(0));
+        if status.truncated && written > kept.len() as u64 {
+            let limit = status.limits.map_or(Bytes(kept.len() as u64), |limits| limits.output);
+            notes.push(format!(
+                "{name} was truncated: the program wrote {written} bytes, and the limit is {limit}"
+            ));
+        } else if written != kept.len() as u64 {
+            let cut = if status.truncated { ", and it may be truncated" } else { "" };
+            notes.push(format!("{name} was not UTF-8, so some of its bytes became U+FFFD{cut}"));
+        }
+    }
+    match status.reason {
+        Some(Reason::Completed | Reason::NonZeroExit) => {}
+        Some(reason) if !status.message.is_empty() => {
+            notes.push(format!("{reason}: {}", status.message));
+        }
+        reason => notes.push(reason.unwrap_or(Reason::Unknown).to_string()),
+    }
+    notes
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn status(fields: Value) -> SandboxRunStatus {
+        serde_json::from_value(fields).unwrap()
+    }
+
+    #[test]
+    fn the_exit_code_is_the_programs_only_if_it_ended_by_itself() {
+        for (reason, code) in [
+            ("NonZeroExit", 7),
+            ("NodeLost", 120),
+            ("FromALaterRelease", 120),
+            ("GuestCrashed", 121),
+            ("QueueTimeout", 122),
+            ("ImagePullFailed", 123),
+            ("CpuTimeExceeded", 124),
+            ("InvalidSpec", 125),
+            ("StartError", 127),
+            ("Cancelled", 130),
+            ("OutOfMemory", 137),
+        ] {
+            assert_eq!(exit_code(&status(json!({"reason": reason, "exitCode": 7}))), code);
+        }
+        assert_eq!(exit_code(&status(json!({"reason": "NonZeroExit", "exitCode": 256}))), 1);
+    }
+
+    #[test]
+    fn notes_say_only_what_the_output_does_not() {
+        let whole =
+            json!({"reason": "NonZeroExit", "message": "m", "stdout": "é", "stdoutBytes": 2});
+        assert!(notes(&status(whole)).is_empty());
+        let damaged = json!({"reason": "Timeout", "message": "too slow", "truncated": true,
+                             "stdout": "ab", "stdoutBytes": 9, "stderr": "c", "stderrBytes": 1});
+        assert_eq!(
+            notes(&status(damaged)),
+            [
+                "stdout was truncated: the program wrote 9 bytes, and the limit is 2",
+                "Timeout: too slow"
+            ]
+        );
+        let binary = json!({"reason": "Completed", "stderr": "\u{fffd}", "stderrBytes": 1});
+        assert!(notes(&status(binary))[0].starts_with("stderr was not UTF-8"));
+    }
+}

@@ -1,0 +1,69 @@
+//! Writes text that came from a program, a node or the cluster.
+
+use std::io::{self, IsTerminal, Write};
+
+/// Writes to standard output. A pipe or file gets `text` unchanged.
+pub fn print(text: &str) -> io::Result<()> {
+    write(io::stdout().lock(), text)
+}
+
+/// Writes to standard error. A pipe or file gets `text` unchanged.
+pub fn print_error(text: &str) -> io::Result<()> {
+    write(io::stderr().lock(), text)
+}
+
+/// Writes a line of our own to standard error.
+pub fn note(text: &str) {
+    // There is nowhere left to report a failure to.
+    let _ = print_error(&format!("kubectl sandbox: {}\n", one_line(text)));
+}
+
+/// Makes `text` safe within a line of ours, wherever that goes.
+pub fn one_line(text: &str) -> String {
+    escape_controls(text.trim_end(), &[])
+}
+
+fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Result<()> {
+    let written = if stream.is_terminal() {
+        let mut shown = escape_controls(text, &['\n', '\r', '\t']);
+        // What follows, a note or the prompt, starts on a line of its own.
+        if !shown.is_empty() && !shown.ends_with('\n') {
+            shown.push('\n');
+        }
+        stream.write_all(shown.as_bytes())
+    } else {
+        stream.write_all(text.as_bytes())
+    };
+    match written.and_then(|()| stream.flush()) {
+        // A reader such as `head` has all that it wants.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}
+
+/// Spells out C0 and C1 controls as JSON does, so that JSON stays valid.
+fn escape_controls(text: &str, kept: &[char]) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() && !kept.contains(&character) {
+            escaped.push_str(&format!("\\u{:04x}", u32::from(character)));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_starts_an_escape_sequence_gets_through() {
+        assert_eq!(
+            escape_controls("é\u{1b}]0;x\u{7}\u{9b}2J\u{7f}\t\n", &['\n', '\t']),
+            "é\\u001b]0;x\\u0007\\u009b2J\\u007f\t\n"
+        );
+        assert_eq!(one_line("a\r\nb\n"), "a\\u000d\\u000ab");
+    }
+}

@@ -1,0 +1,77 @@
+use sandboxrun_crds::{Bytes, Millicores};
+use serde_json::{Value, json};
+
+use super::*;
+
+fn resolved(mut spec: Value) -> Result<ResolvedRun, SpecError> {
+    spec.as_object_mut().unwrap().entry("image").or_insert(json!("busybox"));
+    resolve(&serde_json::from_value(spec).unwrap())
+}
+
+#[test]
+fn defaults_are_those_of_the_reference() {
+    let run = resolved(json!({})).unwrap();
+    assert_eq!(
+        json!(run.limits),
+        json!({"cpu": "1", "memory": "256Mi", "timeout": "1m", "processes": 256, "disk": "512Mi",
+               "output": "16Ki"})
+    );
+    assert_eq!((run.queue_timeout, run.start_timeout), (None, Duration::from_secs(600)));
+}
+
+#[test]
+fn limits_mean_what_the_writer_meant() {
+    let given = json!({"limits": {"cpu": 0.5, "memory": "1G", "timeout": 30, "output": 0}});
+    let limits = resolved(given).unwrap().limits;
+    assert_eq!(
+        (limits.cpu, limits.memory, limits.timeout, limits.output),
+        (Millicores(500), Bytes(1_000_000_000), Duration::from_secs(30), Bytes(0))
+    );
+}
+
+#[test]
+fn a_script_saved_on_windows_equals_a_clean_one() {
+    let windows = resolved(json!({"script": "\u{feff}#!/bin/sh\r\necho 'a\rb'\r\n"}));
+    assert_eq!(windows, resolved(json!({"script": "#!/bin/sh\necho 'a\rb'\n"})));
+    assert_eq!(windows.unwrap().script.unwrap().text, "#!/bin/sh\necho 'a\rb'\n");
+}
+
+#[test]
+fn stdin_is_data_and_stays_as_it_is() {
+    assert_eq!(resolved(json!({"stdin": "\u{feff}a\r\n"})).unwrap().stdin, "\u{feff}a\r\n");
+}
+
+#[test]
+fn a_wrong_spec_is_refused_with_the_name_of_the_field() {
+    let key = json!({"name": "n", "key": "k"});
+    for (spec, expected) in [
+        (json!({"image": null}), "spec.image: is required"),
+        (json!({"limits": {"memory": "512m"}}), "spec.limits.memory: the suffix m"),
+        (json!({"limits": {"memory": 512}}), "spec.limits.memory: must be from 16Mi to 256Gi"),
+        (json!({"limits": {"cpu": true}}), "spec.limits.cpu: must be a number of cores"),
+        (json!({"limits": {"cpu": 33}}), "spec.limits.cpu: must be from 10m to 32"),
+        (json!({"limits": {"timeout": 0}}), "spec.limits.timeout: must be from 1ms to 168h"),
+        (json!({"limits": {"cpuTime": "1d"}}), "spec.limits.cpuTime: must be a duration"),
+        (json!({"limits": {"disk": "2Ti"}}), "spec.limits.disk: must be from 1Mi to 1Ti"),
+        (json!({"limits": {"output": "65Ki"}}), "spec.limits.output: must be from 0 to 64Ki"),
+        (json!({"limits": {"processes": 0}}), "spec.limits.processes: must be from 1 to 32768"),
+        (json!({"queueTimeout": -5}), "spec.queueTimeout: must be a duration"),
+        (json!({"ttlAfterFinished": "soon"}), "spec.ttlAfterFinished: must be a duration"),
+        (json!({"runAsUser": -1}), "spec.runAsUser: must be from 0"),
+        (json!({"runAsUser": 0, "unprivileged": true}), "spec.runAsUser: cannot be 0"),
+        (json!({"workingDir": "work"}), "spec.workingDir: must be an absolute path"),
+        (json!({"script": "", "scriptName": "../a"}), "spec.scriptName: must be a file name"),
+        (json!({"scriptName": "a.py"}), "spec.scriptName: needs a script"),
+        (json!({"scriptArgs": ["a"]}), "spec.scriptArgs: needs a script"),
+        (json!({"args": ["a", "\0"]}), "spec.args[1]: cannot hold a NUL"),
+        (json!({"env": [{"name": "A=B"}]}), "spec.env[0].name: must be printable"),
+        (json!({"env": [{"name": "A", "valueFrom": {}}]}), "spec.env[0].valueFrom: needs exactly"),
+        (
+            json!({"env": [{"name": "A", "value": "a", "valueFrom": {"secretKeyRef": key}}]}),
+            "spec.env[0].valueFrom: cannot be set together",
+        ),
+    ] {
+        let message = resolved(spec).unwrap_err().to_string();
+        assert!(message.starts_with(expected), "{message}");
+    }
+}

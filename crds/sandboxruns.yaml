@@ -1,0 +1,696 @@
+# Generated from crds/src. To update: cargo run --release -p sandboxrun-crds --example generate
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sandboxruns.sandboxrun.dev
+spec:
+  group: sandboxrun.dev
+  names:
+    categories:
+    - sandboxrun
+    kind: SandboxRun
+    plural: sandboxruns
+    shortNames:
+    - sbr
+    singular: sandboxrun
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .status.exitCode
+      name: Exit
+      type: integer
+    - jsonPath: .status.nodeName
+      name: Node
+      type: string
+    - jsonPath: .status.duration
+      name: Duration
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.image
+      name: Image
+      priority: 1
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          SandboxRun runs one program, once, in a microVM of its own, and keeps the
+          result in its status.
+        properties:
+          spec:
+            description: >-
+              What to run, and within which limits. Only cancel and ttlAfterFinished may
+              change.
+            properties:
+              args:
+                description: Replaces the image's cmd, as in a Pod. Expanded like command.
+                items:
+                  pattern: ^[^\x00]*$
+                  type: string
+                maxItems: 256
+                type: array
+              cancel:
+                description: >-
+                  Set to true to stop the run, which then fails with the reason Cancelled. It
+                  cannot be taken back.
+                type: boolean
+              command:
+                description: >-
+                  Replaces the image's entrypoint, as in a Pod. No shell is involved. $(NAME)
+                  expands to a variable of env, and $$ to $.
+                items:
+                  pattern: ^[^\x00]*$
+                  type: string
+                maxItems: 256
+                type: array
+              env:
+                description: Environment variables, added to those of the image, as in a Pod.
+                items:
+                  description: An environment variable.
+                  properties:
+                    name:
+                      description: "The variable's name: printable ASCII, with no equals sign."
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be printable ASCII, with no equals sign
+                        rule: self.matches('^[ -<>-~]+$')
+                    value:
+                      description: The value. $(NAME) expands to an earlier variable of env, and $$ to $.
+                      pattern: ^[^\x00]*$
+                      type: string
+                    valueFrom:
+                      description: Takes the value from a Secret or ConfigMap of this namespace.
+                      properties:
+                        configMapKeyRef:
+                          description: A key of a ConfigMap.
+                          properties:
+                            key:
+                              description: The key within it.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            optional:
+                              description: >-
+                                If the object or key is missing, leaves the variable unset and does not fail
+                                the run.
+                              type: boolean
+                          required:
+                          - key
+                          - name
+                          type: object
+                        secretKeyRef:
+                          description: A key of a Secret.
+                          properties:
+                            key:
+                              description: The key within it.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                            optional:
+                              description: >-
+                                If the object or key is missing, leaves the variable unset and does not fail
+                                the run.
+                              type: boolean
+                          required:
+                          - key
+                          - name
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: needs exactly one of secretKeyRef and configMapKeyRef
+                        rule: has(self.secretKeyRef) != has(self.configMapKeyRef)
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .valueFrom
+                    message: cannot be set together with value
+                    rule: "!has(self.valueFrom) || !has(self.value) || size(self.value) == 0"
+                maxItems: 256
+                type: array
+              image:
+                description: The OCI image that gives the root file system, such as python:3-slim.
+                maxLength: 512
+                type: string
+                x-kubernetes-validations:
+                - message: >-
+                    must be [REGISTRY/]NAME[:TAG][@DIGEST] with NAME in lower case, such as
+                    python:3-slim
+                  rule: >-
+                    self.matches(r'^(([A-Za-z0-9-]+([.][A-Za-z0-9-]+)+|localhost)/|([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]+)/)?[a-z0-9]+(([./_]|__|-+)[a-z0-9]+)*(:\w[\w.-]{0,127})?(@[a-z0-9]+:[0-9a-f]{32,})?$')
+              imagePullSecrets:
+                description: >-
+                  Secrets of this namespace that hold credentials for the image's registry, as in
+                  a Pod.
+                items:
+                  description: A Secret of the run's namespace.
+                  properties:
+                    name:
+                      description: The Secret's name.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+              limits:
+                description: What the program may use.
+                properties:
+                  cpu:
+                    description: "A rate of CPU, from 10m to 32: 0.5 or 500m is half a core. Default: 1."
+                    maxLength: 32
+                    maximum: 32.0
+                    minimum: 0.01
+                    pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
+                    x-kubernetes-preserve-unknown-fields: true
+                  cpuTime:
+                    description: "Total CPU time, such as 10s. Default: only the timeout bounds it."
+                    maxLength: 32
+                    minimum: 0.0
+                    pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
+                    x-kubernetes-preserve-unknown-fields: true
+                  disk:
+                    description: "Room for everything that the program writes, from 1Mi to 1Ti. Default: 512Mi."
+                    maxLength: 32
+                    minimum: 0.0
+                    pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
+                    x-kubernetes-preserve-unknown-fields: true
+                  memory:
+                    description: "Memory for the program, from 16Mi to 256Gi. The guest kernel's share comes on top. Default: 256Mi."
+                    maxLength: 32
+                    minimum: 0.0
+                    pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
+                    x-kubernetes-preserve-unknown-fields: true
+                  output:
+                    description: "How much of each output stream the status keeps, from 0 to 64Ki. Default: 16Ki."
+                    maxLength: 32
+                    minimum: 0.0
+                    pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
+                    x-kubernetes-preserve-unknown-fields: true
+                  processes:
+                    description: "Processes and threads at one time, from 1 to 32768. Default: 256."
+                    format: int64
+                    maximum: 32768.0
+                    minimum: 1.0
+                    type: integer
+                  timeout:
+                    description: "Wall-clock time from the program's start, up to 168h: 500ms, 30s, 1h30m or a whole number of seconds. Default: 60s."
+                    maxLength: 32
+                    minimum: 0.0
+                    pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              nodeSelector:
+                additionalProperties:
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                  type: string
+                description: Labels that the node must have, as in a Pod.
+                maxProperties: 16
+                type: object
+                x-kubernetes-validations:
+                - message: each key must be a label's name, such as kubernetes.io/hostname
+                  rule: >-
+                    self.all(key, size(key) <= 317 &&
+                    !format.qualifiedName().validate(key).hasValue())
+              priority:
+                description: "Of the runs that wait, those with a higher priority are placed first. Default: 0."
+                format: int32
+                maximum: 2147483647.0
+                minimum: -2147483648.0
+                type: integer
+              queueTimeout:
+                description: "How long the run may stay Pending, such as 5m. Default: without end."
+                maxLength: 32
+                minimum: 0.0
+                pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
+                x-kubernetes-preserve-unknown-fields: true
+              readOnlyRoot:
+                description: Makes the root file system read-only. /tmp stays writable.
+                type: boolean
+              runAsUser:
+                description: "The user ID of the program. Default: the image's user."
+                format: int64
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
+              script:
+                description: "Source code, written to a file whose path follows command and args. It gets LF line ends and no byte-order mark; nothing in it is expanded. With no command, its #! line names the interpreter; without one, the image's entrypoint and cmd do."
+                type: string
+              scriptArgs:
+                description: Arguments for the script itself, which follow its path. Expanded like command.
+                items:
+                  pattern: ^[^\x00]*$
+                  type: string
+                maxItems: 256
+                type: array
+              scriptName:
+                description: "The name of the script's file, for tools that need an extension. Default: script."
+                maxLength: 255
+                pattern: ^[^\x00]*$
+                type: string
+                x-kubernetes-validations:
+                - message: must be a file name of up to 255 bytes, with no folder
+                  rule: "!(self in ['', '.', '..']) && !self.contains('/') && size(bytes(self)) <= 255"
+              startTimeout:
+                description: "The time allowed from binding to the program's start, the image pull included. Default: 10m."
+                maxLength: 32
+                minimum: 0.0
+                pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
+                x-kubernetes-preserve-unknown-fields: true
+              stdin:
+                description: What the program reads from its standard input, followed by end of file.
+                type: string
+              tolerations:
+                description: Taints that the node may have, as in a Pod.
+                items:
+                  description: >-
+                    The pod this Toleration is attached to tolerates any taint that matches the
+                    triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: >-
+                        Effect indicates the taint effect to match. Empty means match all taint
+                        effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      enum:
+                      - ""
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      description: >-
+                        Key is the taint key that the toleration applies to. Empty means match all
+                        taint keys. If the key is empty, operator must be Exists; this combination means to
+                        match all values and all keys.
+                      maxLength: 317
+                      pattern: ^[-A-Za-z0-9_./]*$
+                      type: string
+                    operator:
+                      description: >-
+                        Operator represents a key's relationship to the value. Valid operators are
+                        Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                        that a pod can tolerate all taints of a particular category.
+                      enum:
+                      - ""
+                      - Equal
+                      - Exists
+                      type: string
+                    tolerationSeconds:
+                      description: Accepted so that a Pod's tolerations can be copied. No taint evicts a run.
+                      format: int64
+                      type: integer
+                    value:
+                      description: >-
+                        Value is the taint value the toleration matches to. If the operator is Exists,
+                        the value should be empty, otherwise just a regular string.
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: the operator Exists takes no value, and Equal needs a key
+                    rule: "has(self.operator) && self.operator == 'Exists' ? !has(self.value) || self.value == '' : has(self.key) && self.key != ''"
+                maxItems: 16
+                type: array
+              ttlAfterFinished:
+                description: "Deletes the run this long after it finishes, such as 1h. Default: the run is kept, so that GitOps never repeats it."
+                maxLength: 32
+                minimum: 0.0
+                pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
+                x-kubernetes-preserve-unknown-fields: true
+              unprivileged:
+                description: >-
+                  Runs the program as a user other than root (65534, if the image names none),
+                  with no capabilities, no way to gain privileges, and no execution from scratch
+                  space.
+                type: boolean
+              workingDir:
+                description: "The absolute path where the program starts, created if it is missing. Default: the image's, else /."
+                maxLength: 1024
+                pattern: ^[^\x00]*$
+                type: string
+                x-kubernetes-validations:
+                - message: must be an absolute path
+                  rule: self == '' || self.startsWith('/')
+            required:
+            - image
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .scriptName
+              message: needs a script
+              rule: has(self.script) || !has(self.scriptName)
+            - fieldPath: .scriptArgs
+              message: needs a script; a command's arguments go in args
+              rule: has(self.script) || !has(self.scriptArgs) || size(self.scriptArgs) == 0
+            - fieldPath: .runAsUser
+              message: cannot be 0 with unprivileged
+              rule: "!has(self.unprivileged) || !self.unprivileged || !has(self.runAsUser) || self.runAsUser != 0"
+            - message: >-
+                script, stdin, command, args, scriptArgs and env together may hold 196608
+                characters; put larger code or data in the image
+              rule: "(has(self.script) ? size(self.script) : 0) + (has(self.stdin) ? size(self.stdin) : 0) + (has(self.command) ? self.command.map(e, size(e)).sum() : 0) + (has(self.args) ? self.args.map(e, size(e)).sum() : 0) + (has(self.scriptArgs) ? self.scriptArgs.map(e, size(e)).sum() : 0) + (has(self.env) ? self.env.map(e, size(e.name) + (has(e.value) ? size(e.value) : 0) + (has(e.valueFrom) && has(e.valueFrom.secretKeyRef) ? size(e.valueFrom.secretKeyRef.name) + size(e.valueFrom.secretKeyRef.key) : 0) + (has(e.valueFrom) && has(e.valueFrom.configMapKeyRef) ? size(e.valueFrom.configMapKeyRef.name) + size(e.valueFrom.configMapKeyRef.key) : 0)).sum() : 0) <= 196608"
+            - fieldPath: .args
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.args) ? has(oldSelf.args) && self.args == oldSelf.args : !has(oldSelf.args))"
+            - fieldPath: .command
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.command) ? has(oldSelf.command) && self.command == oldSelf.command : !has(oldSelf.command))"
+            - fieldPath: .env
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env))"
+            - fieldPath: .image
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image))"
+            - fieldPath: .imagePullSecrets
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.imagePullSecrets) ? has(oldSelf.imagePullSecrets) && self.imagePullSecrets == oldSelf.imagePullSecrets : !has(oldSelf.imagePullSecrets))"
+            - fieldPath: .limits
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.limits) ? has(oldSelf.limits) && self.limits == oldSelf.limits : !has(oldSelf.limits))"
+            - fieldPath: .nodeSelector
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.nodeSelector) ? has(oldSelf.nodeSelector) && self.nodeSelector == oldSelf.nodeSelector : !has(oldSelf.nodeSelector))"
+            - fieldPath: .priority
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.priority) ? has(oldSelf.priority) && self.priority == oldSelf.priority : !has(oldSelf.priority))"
+            - fieldPath: .queueTimeout
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.queueTimeout) ? has(oldSelf.queueTimeout) && self.queueTimeout == oldSelf.queueTimeout : !has(oldSelf.queueTimeout))"
+            - fieldPath: .readOnlyRoot
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.readOnlyRoot) ? has(oldSelf.readOnlyRoot) && self.readOnlyRoot == oldSelf.readOnlyRoot : !has(oldSelf.readOnlyRoot))"
+            - fieldPath: .runAsUser
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.runAsUser) ? has(oldSelf.runAsUser) && self.runAsUser == oldSelf.runAsUser : !has(oldSelf.runAsUser))"
+            - fieldPath: .script
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.script) ? has(oldSelf.script) && self.script == oldSelf.script : !has(oldSelf.script))"
+            - fieldPath: .scriptArgs
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.scriptArgs) ? has(oldSelf.scriptArgs) && self.scriptArgs == oldSelf.scriptArgs : !has(oldSelf.scriptArgs))"
+            - fieldPath: .scriptName
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.scriptName) ? has(oldSelf.scriptName) && self.scriptName == oldSelf.scriptName : !has(oldSelf.scriptName))"
+            - fieldPath: .startTimeout
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.startTimeout) ? has(oldSelf.startTimeout) && self.startTimeout == oldSelf.startTimeout : !has(oldSelf.startTimeout))"
+            - fieldPath: .stdin
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.stdin) ? has(oldSelf.stdin) && self.stdin == oldSelf.stdin : !has(oldSelf.stdin))"
+            - fieldPath: .tolerations
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.tolerations) ? has(oldSelf.tolerations) && self.tolerations == oldSelf.tolerations : !has(oldSelf.tolerations))"
+            - fieldPath: .unprivileged
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.unprivileged) ? has(oldSelf.unprivileged) && self.unprivileged == oldSelf.unprivileged : !has(oldSelf.unprivileged))"
+            - fieldPath: .workingDir
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.workingDir) ? has(oldSelf.workingDir) && self.workingDir == oldSelf.workingDir : !has(oldSelf.workingDir))"
+            - fieldPath: .cancel
+              message: a cancelled run stays cancelled. To run it again, give it a new name
+              rule: "!has(oldSelf.cancel) || !oldSelf.cancel || (has(self.cancel) && self.cancel)"
+          status:
+            description: >-
+              Where the run stands, and its result. Once final it never changes, but for
+              observedGeneration.
+            properties:
+              conditions:
+                description: >-
+                  Scheduled; Finished, which is true in both final phases; and Ready, Reconciling
+                  and Stalled, through which Flux and Helm wait for the result.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 16
+                type: array
+              duration:
+                description: How long the program ran, for a person. usage.wallMillis has the number.
+                type: string
+              exitCode:
+                description: >-
+                  The program's exit code, or 128+N for signal N. Absent if it did not end by
+                  itself.
+                format: int32
+                type: integer
+              fault:
+                description: "Whose doing a failure was: Program, Spec or Platform."
+                enum:
+                - Program
+                - Spec
+                - Platform
+                type: string
+              finishedAt:
+                description: When the run reached its final phase. ttlAfterFinished counts from here.
+                format: date-time
+                type: string
+              imageDigest:
+                description: The digest of the image that ran.
+                type: string
+              journalId:
+                description: >-
+                  Identifies that node's record of started runs. A node that has lost the record
+                  does not start the run.
+                type: string
+              limits:
+                description: The limits in force, with defaults applied.
+                properties:
+                  cpu:
+                    description: The rate of CPU.
+                    type: string
+                  cpuTime:
+                    description: Total CPU time.
+                    type: string
+                  disk:
+                    description: Room for everything that the program writes.
+                    type: string
+                  memory:
+                    description: Memory for the program.
+                    type: string
+                  output:
+                    description: How much of each output stream is kept.
+                    type: string
+                  processes:
+                    description: Processes and threads at one time.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  timeout:
+                    description: Wall-clock time from the program's start.
+                    type: string
+                required:
+                - cpu
+                - disk
+                - memory
+                - output
+                - processes
+                - timeout
+                type: object
+              message:
+                description: "For a person: what the run waits for, or why it failed and what to do."
+                maxLength: 1024
+                type: string
+              neverStarted:
+                description: >-
+                  True only when it is certain that the program never started, so that a retry is
+                  safe.
+                type: boolean
+              nodeName:
+                description: The node that the run is bound to.
+                type: string
+              observedGeneration:
+                description: The metadata.generation that this status answers.
+                format: int64
+                type: integer
+              phase:
+                description: Pending, Scheduled, Running, or one of the final phases Succeeded and Failed.
+                enum:
+                - Pending
+                - Scheduled
+                - Running
+                - Succeeded
+                - Failed
+                type: string
+              reason:
+                description: >-
+                  Why the run is in this phase, in one word, such as Completed, Timeout or
+                  NoKvmNodes.
+                type: string
+              scheduledAt:
+                description: When the run was bound to its node. startTimeout counts from here.
+                format: date-time
+                type: string
+              startedAt:
+                description: When the program started.
+                format: date-time
+                type: string
+              startedFrom:
+                description: "How the VM came to be: Boot."
+                enum:
+                - Boot
+                type: string
+              stderr:
+                description: The standard error. Past limits.output, its head and tail.
+                type: string
+              stderrBytes:
+                description: How many bytes the program wrote to its standard error.
+                format: int64
+                minimum: 0.0
+                type: integer
+              stdout:
+                description: The standard output. Past limits.output, its head and tail.
+                type: string
+              stdoutBytes:
+                description: How many bytes the program wrote to its standard output.
+                format: int64
+                minimum: 0.0
+                type: integer
+              truncated:
+                description: Whether a part of stdout or stderr is left out.
+                type: boolean
+              usage:
+                description: What the program used.
+                properties:
+                  cpuMillis:
+                    description: CPU time, in milliseconds.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  peakMemoryBytes:
+                    description: The most memory held at one time, in bytes.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  wallMillis:
+                    description: Wall-clock time from its start to its end, in milliseconds.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
+            type: object
+            x-kubernetes-validations:
+            - message: a final status never changes
+              rule: "!has(oldSelf.phase) || !(oldSelf.phase in ['Succeeded', 'Failed']) || ((has(self.conditions) ? has(oldSelf.conditions) && self.conditions == oldSelf.conditions : !has(oldSelf.conditions)) && (has(self.duration) ? has(oldSelf.duration) && self.duration == oldSelf.duration : !has(oldSelf.duration)) && (has(self.exitCode) ? has(oldSelf.exitCode) && self.exitCode == oldSelf.exitCode : !has(oldSelf.exitCode)) && (has(self.fault) ? has(oldSelf.fault) && self.fault == oldSelf.fault : !has(oldSelf.fault)) && (has(self.finishedAt) ? has(oldSelf.finishedAt) && self.finishedAt == oldSelf.finishedAt : !has(oldSelf.finishedAt)) && (has(self.imageDigest) ? has(oldSelf.imageDigest) && self.imageDigest == oldSelf.imageDigest : !has(oldSelf.imageDigest)) && (has(self.journalId) ? has(oldSelf.journalId) && self.journalId == oldSelf.journalId : !has(oldSelf.journalId)) && (has(self.limits) ? has(oldSelf.limits) && self.limits == oldSelf.limits : !has(oldSelf.limits)) && (has(self.message) ? has(oldSelf.message) && self.message == oldSelf.message : !has(oldSelf.message)) && (has(self.neverStarted) ? has(oldSelf.neverStarted) && self.neverStarted == oldSelf.neverStarted : !has(oldSelf.neverStarted)) && (has(self.nodeName) ? has(oldSelf.nodeName) && self.nodeName == oldSelf.nodeName : !has(oldSelf.nodeName)) && (has(self.phase) ? has(oldSelf.phase) && self.phase == oldSelf.phase : !has(oldSelf.phase)) && (has(self.reason) ? has(oldSelf.reason) && self.reason == oldSelf.reason : !has(oldSelf.reason)) && (has(self.scheduledAt) ? has(oldSelf.scheduledAt) && self.scheduledAt == oldSelf.scheduledAt : !has(oldSelf.scheduledAt)) && (has(self.startedAt) ? has(oldSelf.startedAt) && self.startedAt == oldSelf.startedAt : !has(oldSelf.startedAt)) && (has(self.startedFrom) ? has(oldSelf.startedFrom) && self.startedFrom == oldSelf.startedFrom : !has(oldSelf.startedFrom)) && (has(self.stderr) ? has(oldSelf.stderr) && self.stderr == oldSelf.stderr : !has(oldSelf.stderr)) && (has(self.stderrBytes) ? has(oldSelf.stderrBytes) && self.stderrBytes == oldSelf.stderrBytes : !has(oldSelf.stderrBytes)) && (has(self.stdout) ? has(oldSelf.stdout) && self.stdout == oldSelf.stdout : !has(oldSelf.stdout)) && (has(self.stdoutBytes) ? has(oldSelf.stdoutBytes) && self.stdoutBytes == oldSelf.stdoutBytes : !has(oldSelf.stdoutBytes)) && (has(self.truncated) ? has(oldSelf.truncated) && self.truncated == oldSelf.truncated : !has(oldSelf.truncated)) && (has(self.usage) ? has(oldSelf.usage) && self.usage == oldSelf.usage : !has(oldSelf.usage)))"
+            - fieldPath: .phase
+              message: a run that has started cannot wait to start again
+              rule: "!has(oldSelf.phase) || oldSelf.phase != 'Running' || (has(self.phase) && self.phase in ['Running', 'Succeeded', 'Failed'])"
+        required:
+        - spec
+        title: SandboxRun
+        type: object
+        x-kubernetes-validations:
+        - fieldPath: .status
+          message: cannot be removed
+          rule: has(self.status) || !has(oldSelf.status)
+    selectableFields:
+    - jsonPath: .status.nodeName
+    - jsonPath: .status.phase
+    served: true
+    storage: true
+    subresources:
+      status: {}

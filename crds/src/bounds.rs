@@ -1,0 +1,55 @@
+//! The range and default of each field of a run. The schema and `rules` both enforce these.
+
+use crate::{Bytes, Duration, Limits, Millicores};
+
+/// An inclusive range.
+#[derive(Clone, Copy, Debug)]
+pub struct Range<T> {
+    pub min: T,
+    pub max: T,
+}
+
+const fn range<T>(min: T, max: T) -> Range<T> {
+    Range { min, max }
+}
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub const CPU: Range<Millicores> = range(Millicores(10), Millicores(32_000));
+pub const MEMORY: Range<Bytes> = range(Bytes::mebi(16), Bytes::gibi(256));
+pub const DISK: Range<Bytes> = range(Bytes::mebi(1), Bytes::gibi(1024));
+pub const OUTPUT: Range<Bytes> = range(Bytes(0), Bytes::kibi(64));
+pub const PROCESSES: Range<i64> = range(1, 32_768);
+pub const TIMEOUT: Range<Duration> = range(MILLISECOND, WEEK);
+pub const CPU_TIME: Range<Duration> = range(MILLISECOND, YEAR);
+pub const QUEUE_TIMEOUT: Range<Duration> = range(MILLISECOND, YEAR);
+pub const START_TIMEOUT: Range<Duration> = range(MILLISECOND, WEEK);
+pub const TTL_AFTER_FINISHED: Range<Duration> = range(Duration::from_secs(0), YEAR);
+/// As in a Pod.
+pub const RUN_AS_USER: Range<i64> = range(0, i32::MAX as i64);
+
+pub const DEFAULT_LIMITS: Limits = Limits {
+    cpu: Millicores(1000),
+    memory: Bytes::mebi(256),
+    timeout: Duration::from_secs(60),
+    cpu_time: None,
+    processes: 256,
+    disk: Bytes::mebi(512),
+    output: Bytes::kibi(16),
+};
+pub const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(600);
+pub const DEFAULT_SCRIPT_NAME: &str = "script";
+
+/// The most characters in `script`, `stdin`, `command`, `args`, `scriptArgs` and `env` together.
+///
+/// JSON spends up to six bytes on a character, and etcd stores objects of up to 1.5 MiB. This
+/// leaves room for the metadata and for a final status, whose output shrinks if it must.
+pub const MAX_TEXT_CHARS: usize = 192 * 1024;
+/// The most entries in each of `command`, `args`, `scriptArgs` and `env`.
+pub const MAX_LIST_ITEMS: usize = 256;
+/// The most entries in each of `imagePullSecrets`, `nodeSelector` and `tolerations`.
+pub const MAX_REFERENCES: usize = 16;
+/// The most characters in `status.message`.
+pub const MAX_MESSAGE_CHARS: usize = 1024;

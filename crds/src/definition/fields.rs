@@ -1,0 +1,207 @@
+//! What each field may hold.
+//!
+//! Quantities and durations have no type, so a CRD's CEL cannot read them. The schema refuses what
+//! is plainly neither. A near miss, such as `512m` or `512MB`, goes on to the chart's admission
+//! policy, which can answer with a hint.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSON;
+
+use super::{Schema, field, require};
+use crate::bounds::{self, Range};
+
+const STARTS_WITH_A_NUMBER: &str = r"^\+?[0-9.][0-9A-Za-z.+ -]*$";
+const WITHOUT_NUL: &str = r"^[^\x00]*$";
+const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+const IMAGE_REFERENCE: &str = concat!(
+    r"^(([A-Za-z0-9-]+([.][A-Za-z0-9-]+)+|localhost)/|([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]+)/)?",
+    r"[a-z0-9]+(([./_]|__|-+)[a-z0-9]+)*",
+    r"(:\w[\w.-]{0,127})?(@[a-z0-9]+:[0-9a-f]{32,})?$",
+);
+const ARGUMENT_LISTS: [&str; 3] = ["command", "args", "scriptArgs"];
+
+pub(super) fn constrain_spec(spec: &mut Schema) {
+    image(spec);
+    program(spec);
+    environment(spec);
+    total_size(spec);
+    amounts(spec);
+    placement(spec);
+}
+
+pub(super) fn constrain_status(status: &mut Schema) {
+    field(status, "message").max_length = Some(bounds::MAX_MESSAGE_CHARS as i64);
+    // Writers replace the whole status, so the list stays atomic and its managedFields small.
+    field(status, "conditions").max_items = Some(16);
+}
+
+fn image(spec: &mut Schema) {
+    spec.required = Some(vec!["image".to_owned()]);
+    let image = field(spec, "image");
+    image.max_length = Some(512);
+    require(
+        image,
+        &format!("self.matches(r'{IMAGE_REFERENCE}')"),
+        None,
+        "must be [REGISTRY/]NAME[:TAG][@DIGEST] with NAME in lower case, such as python:3-slim",
+    );
+    field(spec, "imagePullSecrets").max_items = Some(bounds::MAX_REFERENCES as i64);
+    text(spec, "imagePullSecrets.*.name", 253, OBJECT_NAME);
+}
+
+fn program(spec: &mut Schema) {
+    for list in ARGUMENT_LISTS {
+        field(spec, list).max_items = Some(bounds::MAX_LIST_ITEMS as i64);
+        field(spec, &format!("{list}.*")).pattern = Some(WITHOUT_NUL.to_owned());
+    }
+
+    text(spec, "scriptName", 255, WITHOUT_NUL);
+    require(
+        field(spec, "scriptName"),
+        "!(self in ['', '.', '..']) && !self.contains('/') && size(bytes(self)) <= 255",
+        None,
+        "must be a file name of up to 255 bytes, with no folder",
+    );
+    require(
+        spec,
+        "has(self.script) || !has(self.scriptName)",
+        Some("scriptName"),
+        "needs a script",
+    );
+    require(
+        spec,
+        "has(self.script) || !has(self.scriptArgs) || size(self.scriptArgs) == 0",
+        Some("scriptArgs"),
+        "needs a script; a command's arguments go in args",
+    );
+
+    text(spec, "workingDir", 1024, WITHOUT_NUL);
+    let absolute = "self == '' || self.startsWith('/')";
+    require(field(spec, "workingDir"), absolute, None, "must be an absolute path");
+
+    between(field(spec, "runAsUser"), bounds::RUN_AS_USER);
+    require(
+        spec,
+        "!has(self.unprivileged) || !self.unprivileged || !has(self.runAsUser) || self.runAsUser != 0",
+        Some("runAsUser"),
+        "cannot be 0 with unprivileged",
+    );
+}
+
+fn environment(spec: &mut Schema) {
+    field(spec, "env").max_items = Some(bounds::MAX_LIST_ITEMS as i64);
+    let variable = field(spec, "env.*");
+    field(variable, "name").max_length = Some(253);
+    require(
+        field(variable, "name"),
+        "self.matches('^[ -<>-~]+$')",
+        None,
+        "must be printable ASCII, with no equals sign",
+    );
+    field(variable, "value").pattern = Some(WITHOUT_NUL.to_owned());
+    require(
+        variable,
+        "!has(self.valueFrom) || !has(self.value) || size(self.value) == 0",
+        Some("valueFrom"),
+        "cannot be set together with value",
+    );
+    let source = field(variable, "valueFrom");
+    require(
+        source,
+        "has(self.secretKeyRef) != has(self.configMapKeyRef)",
+        None,
+        "needs exactly one of secretKeyRef and configMapKeyRef",
+    );
+    for reference in ["secretKeyRef", "configMapKeyRef"] {
+        text(field(source, reference), "name", 253, OBJECT_NAME);
+        text(field(source, reference), "key", 253, "^[-._a-zA-Z0-9]+$");
+    }
+}
+
+fn total_size(spec: &mut Schema) {
+    let size_of = |path: &str| format!("(has({path}) ? size({path}) : 0)");
+    let sum_over = |list: &str, each: &str| {
+        format!("(has(self.{list}) ? self.{list}.map(e, {each}).sum() : 0)")
+    };
+    let key_ref = |kind: &str| {
+        let path = format!("e.valueFrom.{kind}");
+        format!("(has(e.valueFrom) && has({path}) ? size({path}.name) + size({path}.key) : 0)")
+    };
+    let variable = [size_of("e.value"), key_ref("secretKeyRef"), key_ref("configMapKeyRef")];
+
+    let mut terms = vec![size_of("self.script"), size_of("self.stdin")];
+    terms.extend(ARGUMENT_LISTS.map(|list| sum_over(list, "size(e)")));
+    terms.push(sum_over("env", &format!("size(e.name) + {}", variable.join(" + "))));
+    let limit = bounds::MAX_TEXT_CHARS;
+    require(
+        spec,
+        &format!("{} <= {limit}", terms.join(" + ")),
+        None,
+        &format!(
+            "script, stdin, command, args, scriptArgs and env together may hold {limit} \
+             characters; put larger code or data in the image"
+        ),
+    );
+}
+
+fn amounts(spec: &mut Schema) {
+    let cores = |millicores: crate::Millicores| millicores.0 as f64 / 1000.0;
+    let limits = ["cpu", "memory", "disk", "output", "timeout", "cpuTime"];
+    let timers = ["queueTimeout", "startTimeout", "ttlAfterFinished"];
+    for path in
+        limits.map(|name| format!("limits.{name}")).into_iter().chain(timers.map(Into::into))
+    {
+        // The pattern applies to strings alone, and the minimum to numbers.
+        text(spec, &path, 32, STARTS_WITH_A_NUMBER);
+        field(spec, &path).minimum = Some(0.0);
+    }
+    let cpu = field(spec, "limits.cpu");
+    cpu.minimum = Some(cores(bounds::CPU.min));
+    cpu.maximum = Some(cores(bounds::CPU.max));
+    between(field(spec, "limits.processes"), bounds::PROCESSES);
+}
+
+fn placement(spec: &mut Schema) {
+    let selector = field(spec, "nodeSelector");
+    selector.max_properties = Some(bounds::MAX_REFERENCES as i64);
+    text(selector, "*", 63, LABEL_VALUE);
+    require(
+        selector,
+        "self.all(key, size(key) <= 317 && !format.qualifiedName().validate(key).hasValue())",
+        None,
+        "each key must be a label's name, such as kubernetes.io/hostname",
+    );
+
+    field(spec, "tolerations").max_items = Some(bounds::MAX_REFERENCES as i64);
+    let toleration = field(spec, "tolerations.*");
+    text(toleration, "key", 317, "^[-A-Za-z0-9_./]*$");
+    text(toleration, "value", 63, LABEL_VALUE);
+    one_of(toleration, "operator", &["", "Equal", "Exists"]);
+    one_of(toleration, "effect", &["", "NoSchedule", "PreferNoSchedule", "NoExecute"]);
+    field(toleration, "tolerationSeconds").description =
+        Some("Accepted so that a Pod's tolerations can be copied. No taint evicts a run.".into());
+    require(
+        toleration,
+        "has(self.operator) && self.operator == 'Exists' \
+         ? !has(self.value) || self.value == '' : has(self.key) && self.key != ''",
+        None,
+        "the operator Exists takes no value, and Equal needs a key",
+    );
+
+    between(field(spec, "priority"), Range { min: i32::MIN.into(), max: i32::MAX.into() });
+}
+
+fn text(parent: &mut Schema, path: &str, max_length: i64, pattern: &str) {
+    let schema = field(parent, path);
+    schema.max_length = Some(max_length);
+    schema.pattern = Some(pattern.to_owned());
+}
+
+fn between(schema: &mut Schema, range: Range<i64>) {
+    schema.minimum = Some(range.min as f64);
+    schema.maximum = Some(range.max as f64);
+}
+
+fn one_of(parent: &mut Schema, path: &str, values: &[&str]) {
+    field(parent, path).enum_ = Some(values.iter().map(|&value| JSON(value.into())).collect());
+}

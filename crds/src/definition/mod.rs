@@ -1,0 +1,86 @@
+//! The CustomResourceDefinition: the schema that the types give, plus what the API server must
+//! check. `crds/sandboxruns.yaml` is generated from it.
+
+mod changes;
+mod fields;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps as Schema, JSONSchemaPropsOrArray,
+    JSONSchemaPropsOrBool, ValidationRule,
+};
+use kube::CustomResourceExt;
+
+use crate::SandboxRun;
+
+/// The definition of `SandboxRun`. `SandboxRun::crd()` alone has none of its rules.
+pub fn sandbox_run_definition() -> CustomResourceDefinition {
+    let mut definition = SandboxRun::crd();
+    let versions = definition.spec.versions.iter_mut();
+    for root in versions.filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()) {
+        leave_unset_fields_out(root);
+        fields::constrain_spec(field(root, "spec"));
+        fields::constrain_status(field(root, "status"));
+        changes::restrict(root);
+    }
+    definition
+}
+
+/// The schema stamps no default, since a default may later come from a template. And a field that
+/// is not nullable is dropped when given as null, so no rule has to tell null from absent.
+fn leave_unset_fields_out(schema: &mut Schema) {
+    schema.default = None;
+    schema.nullable = None;
+    // A doc comment's line breaks are those of the source; `kubectl explain` wraps for itself.
+    schema.description = schema.description.take().map(|text| text.replace('\n', " "));
+    if let Some(values) = &mut schema.enum_ {
+        values.retain(|value| !value.0.is_null());
+    }
+    // Kubernetes knows no unsigned formats, and warns of them.
+    schema.format = schema.format.take().map(|format| format.replace("uint", "int"));
+    schema.properties.iter_mut().flat_map(|p| p.values_mut()).for_each(leave_unset_fields_out);
+    if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
+        leave_unset_fields_out(items);
+    }
+}
+
+/// The schema at a dotted path, in which `*` is each item of a list or each value of a map.
+///
+/// # Panics
+///
+/// If the types have no such field. The test of the generated file visits every path.
+fn field<'a>(schema: &'a mut Schema, path: &str) -> &'a mut Schema {
+    path.split('.').fold(schema, |schema, name| {
+        let Schema { items, additional_properties, properties, .. } = schema;
+        let child = match (name, items, additional_properties) {
+            ("*", Some(JSONSchemaPropsOrArray::Schema(each)), _)
+            | ("*", _, Some(JSONSchemaPropsOrBool::Schema(each))) => Some(&mut **each),
+            _ => properties.as_mut().and_then(|properties| properties.get_mut(name)),
+        };
+        child.unwrap_or_else(|| panic!("the schema has no field {path}"))
+    })
+}
+
+/// Adds a CEL rule to `schema`. Its refusal names the child `blamed`, or else `schema` itself.
+fn require(schema: &mut Schema, rule: &str, blamed: Option<&str>, message: &str) {
+    schema.x_kubernetes_validations.get_or_insert_default().push(ValidationRule {
+        rule: rule.to_owned(),
+        message: Some(message.to_owned()),
+        field_path: blamed.map(|name| format!(".{name}")),
+        ..ValidationRule::default()
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_committed_file_matches_the_types() {
+        let committed: CustomResourceDefinition =
+            serde_saphyr::from_str(include_str!("../../sandboxruns.yaml")).unwrap();
+        assert!(
+            committed == sandbox_run_definition(),
+            "crds/sandboxruns.yaml is stale: cargo run --release -p sandboxrun-crds --example generate"
+        );
+    }
+}

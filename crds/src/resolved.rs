@@ -1,0 +1,99 @@
+//! A run with its defaults applied and its units parsed. `rules::resolve` makes one, the
+//! controller fills in its Secrets and sends it down the link, and the agent executes it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use k8s_openapi::api::core::v1::Toleration;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Bytes, Duration, KeyRef, Millicores};
+
+/// The immutable part of a valid spec. `cancel` and `ttlAfterFinished` are read from the object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResolvedRun {
+    pub image: String,
+    /// Names of Secrets in the run's namespace.
+    pub image_pull_secrets: Vec<String>,
+    /// Not yet expanded, like `args`, `script.args` and `env`: `rules::launch` does that.
+    pub command: Vec<String>,
+    pub args: Vec<String>,
+    pub script: Option<Script>,
+    pub stdin: String,
+    pub env: Vec<ResolvedEnv>,
+    pub working_dir: Option<String>,
+    pub run_as_user: Option<u32>,
+    pub read_only_root: bool,
+    pub unprivileged: bool,
+    pub limits: Limits,
+    pub node_selector: BTreeMap<String, String>,
+    pub tolerations: Vec<Toleration>,
+    pub priority: i32,
+    pub queue_timeout: Option<Duration>,
+    pub start_timeout: Duration,
+}
+
+/// Source code to be written to a file in the guest.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Script {
+    /// A file name, with no folder.
+    pub name: String,
+    /// With LF line ends and no byte-order mark.
+    pub text: String,
+    /// What follows the file's path on the command line.
+    pub args: Vec<String>,
+}
+
+/// One entry of `env`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ResolvedEnv {
+    pub name: String,
+    pub value: EnvValue,
+}
+
+/// The value of a variable. The controller turns each `Secret` and `ConfigMap` into `Fetched`, or
+/// drops the entry if it is optional and missing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum EnvValue {
+    /// Written in the spec, so `$(NAME)` in it expands.
+    Literal(String),
+    Secret(KeyRef),
+    ConfigMap(KeyRef),
+    /// Read from a Secret or ConfigMap, and used as it is.
+    Fetched(Hidden),
+}
+
+/// Text that must not reach a log.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Hidden(pub String);
+
+impl fmt::Debug for Hidden {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<hidden>")
+    }
+}
+
+/// The limits in force, with defaults applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    /// The rate of CPU.
+    pub cpu: Millicores,
+    /// Memory for the program.
+    pub memory: Bytes,
+    /// Wall-clock time from the program's start.
+    pub timeout: Duration,
+    /// Total CPU time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_time: Option<Duration>,
+    /// Processes and threads at one time.
+    pub processes: u32,
+    /// Room for everything that the program writes.
+    pub disk: Bytes,
+    /// How much of each output stream is kept.
+    pub output: Bytes,
+}

@@ -1,0 +1,99 @@
+//! Phases, the reasons for each, and whose fault each failure is.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Where a run stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Scheduled,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+impl Phase {
+    /// Whether the run is over.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+/// Whose doing a failure was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Fault {
+    Program,
+    Spec,
+    Platform,
+}
+
+/// Why a run is in its phase.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Reason {
+    // Pending
+    NoKvmNodes,
+    InsufficientCapacity,
+    /// Its node handed it back unstarted.
+    Requeued,
+    // Scheduled
+    Starting,
+    PullingImage,
+    // Running
+    Started,
+    // Succeeded
+    Completed,
+    // Failed, by the program's doing
+    NonZeroExit,
+    Timeout,
+    CpuTimeExceeded,
+    OutOfMemory,
+    GuestCrashed,
+    // Failed, by the spec's
+    InvalidSpec,
+    StartError,
+    ImagePullFailed,
+    InputUnavailable,
+    QueueTimeout,
+    StartTimeout,
+    Cancelled,
+    // Failed, by the platform's
+    NodeLost,
+    AgentRestarted,
+    InternalError,
+    /// Written by a later release. It is only ever read.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Reason {
+    /// Whose doing it was, if this is a reason for failure.
+    pub fn fault(self) -> Option<Fault> {
+        use Reason::*;
+        match self {
+            NonZeroExit | Timeout | CpuTimeExceeded | OutOfMemory | GuestCrashed => {
+                Some(Fault::Program)
+            }
+            InvalidSpec | StartError | ImagePullFailed | InputUnavailable | QueueTimeout
+            | StartTimeout | Cancelled => Some(Fault::Spec),
+            NodeLost | AgentRestarted | InternalError => Some(Fault::Platform),
+            NoKvmNodes | InsufficientCapacity | Requeued | Starting | PullingImage | Started
+            | Completed | Unknown => None,
+        }
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
