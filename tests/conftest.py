@@ -4,9 +4,9 @@ from collections.abc import Generator, Iterator
 
 import pytest
 
-from cluster import chart, kubelet, lifecycle, node_choice
+from cluster import chart, kubelet, node_choice
 from cluster.api import Api
-from cluster.workloads import Agent, Controller
+from cluster.workloads import Agent, Controller, Workload
 from harness.images import Registry
 from harness.namespace import Namespace
 from harness.node_view import NodeView
@@ -70,7 +70,8 @@ def release(api: Api) -> Iterator[str]:
     """The Helm release's name. After the test it is installed again, with the usual values."""
     yield chart.RELEASE
     chart.install()
-    _wait_until_usable()
+    for workload in _workloads():
+        Process(workload).restore()
 
 
 def _hold(request: pytest.FixtureRequest, process: Process) -> Iterator[Process]:
@@ -81,14 +82,13 @@ def _hold(request: pytest.FixtureRequest, process: Process) -> Iterator[Process]
     process.restore()
 
 
-def _wait_until_usable() -> None:
-    lifecycle.wait_until_usable(Controller(), Agent(node_choice.current()))
+def _workloads() -> list[Workload]:
+    return [Controller(), Agent(node_choice.current())]
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if kubelet.DAEMON.pid:
-        workloads = (Controller(), Agent(node_choice.current()))
-        item.stash[_PROCESSES] = [Process(workload) for workload in workloads]
+        item.stash[_PROCESSES] = [Process(workload) for workload in _workloads()]
 
 
 @pytest.hookimpl(wrapper=True)

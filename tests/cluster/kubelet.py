@@ -18,10 +18,9 @@ from cluster.api import Api, Json
 from cluster.daemon import Daemon
 from cluster.node import Node
 from cluster.paths import CHECKOUT
-from cluster.workloads import CAPACITY, PODS, Agent, Controller, Workload
+from cluster.workloads import CAPACITY, NODE, PODS, Agent, Controller, Workload
 
 DAEMON = Daemon("kubelet")
-NODE = f"/api/v1/nodes/{Node.name}"
 HEARTBEAT_SECONDS = 10
 TOKEN_RENEWAL_SECONDS = 600
 # A process that fails at start is launched no more often than this.
@@ -125,6 +124,7 @@ def heartbeat(api: Api) -> None:
     lease = {
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
+        "metadata": {"name": Node.name},
         "spec": {"holderIdentity": Node.name, "leaseDurationSeconds": 40, "renewTime": _now()},
     }
     api.apply(f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{Node.name}", lease)

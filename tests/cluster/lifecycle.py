@@ -1,20 +1,13 @@
 """Bringing the cluster up, and taking it down."""
 
-import json
 import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from signal import Signals
 
 from cluster import chart, control_plane, kubelet, node_choice, programs, registry, samples
-from cluster.api import Api
 from cluster.node import Node
 from cluster.paths import COMMANDS, ENV_FILE, KUBECONFIG, LOCAL, STATE
-from cluster.workloads import Agent, Controller, Overrides, Workload
-
-AGENT_LEASE = (
-    f"/apis/coordination.k8s.io/v1/namespaces/{chart.NAMESPACE}/leases/sandboxrun-node-{Node.name}"
-)
+from cluster.workloads import Agent, Controller
 
 
 def create_state() -> None:
@@ -45,36 +38,11 @@ def roll_out(node: Node) -> None:
     """Restarts the controller and the agent if their programs have changed."""
     programs.install_commands()
     controller, agent = Controller(), Agent(node)
-    changed = {controller: programs.install_controller(), agent: programs.install_agent(node)}
-    for workload in changed:
-        with workload.overrides() as overrides:
-            left_by_a_test = overrides != Overrides()
-        if changed[workload] or left_by_a_test:
-            workload.stop(Signals.SIGKILL if left_by_a_test else Signals.SIGTERM)
-        workload.set_overrides(Overrides())
+    controller.reset(restart=programs.install_controller())
+    agent.reset(restart=programs.install_agent(node))
     kubelet.start()
-    wait_until_usable(controller, agent)
-
-
-def wait_until_usable(controller: Workload, agent: Workload) -> None:
-    """Waits until a run could start."""
-    api = Api()
-    for workload in (controller, agent):
-        workload.daemon.wait_until(workload.is_available, may_be_down=True)
-
-    def takes_runs() -> bool:
-        node, lease = api.find(kubelet.NODE), api.find(AGENT_LEASE)
-        if not (node and lease):
-            return False
-        report = json.loads(lease["metadata"]["annotations"]["sandboxrun.dev/report"])
-        taints = [taint["key"] for taint in node["spec"].get("taints", [])]
-        return (
-            "problem" not in report
-            and node["metadata"]["labels"].get("sandboxrun.dev/kvm") == "true"
-            and "node.kubernetes.io/not-ready" not in taints
-        )
-
-    agent.daemon.wait_until(takes_runs, may_be_down=True)
+    controller.wait_until_usable()
+    agent.wait_until_usable()
 
 
 def down() -> None:

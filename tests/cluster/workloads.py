@@ -21,9 +21,13 @@ from cluster.loopback import answers
 from cluster.node import SYSTEM_PATH, Node
 from cluster.paths import STATE
 
+NODE = f"/api/v1/nodes/{Node.name}"
+LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 # Room for a dozen default runs, on a machine of any size.
 CAPACITY = {"cpu": "16", "memory": "6Gi"}
+# Longer than the agent's grace for its runs.
+EXIT_SECONDS = 150
 
 
 @dataclass
@@ -38,11 +42,15 @@ class Overrides:
 
 class Workload(ABC):
     name: str
+    owner_kind: str
 
     def __init__(self) -> None:
         self.api = Api()
         self.daemon = Daemon(self.name)
         self.service_account = f"sandboxrun-{self.name}"
+        self._owner = (
+            f"/apis/apps/v1/namespaces/{NAMESPACE}/{self.owner_kind}/sandboxrun-{self.name}"
+        )
         self._overrides = STATE / f"{self.name}.overrides.json"
 
     @property
@@ -70,13 +78,25 @@ class Workload(ABC):
     def is_ready(self) -> bool:
         return bool(self.daemon.pid) and answers(f"http://{self.health_address}/readyz")
 
-    def is_available(self) -> bool:
+    def is_installed(self) -> bool:
+        return self.api.find(self._owner) is not None
+
+    def is_usable(self) -> bool:
         """Ready, and not about to be replaced by another pod."""
-        pods = self.pods()
-        if len(pods) != 1 or "deletionTimestamp" in pods[0]["metadata"]:
+        owner, pods = self.api.find(self._owner), self.pods()
+        if not owner or len(pods) != 1 or "deletionTimestamp" in pods[0]["metadata"]:
             return False
+        status = owner["status"]
         conditions = {c["type"]: c["status"] for c in pods[0]["status"].get("conditions", [])}
-        return conditions.get("Ready") == "True" and self.is_ready()
+        return (
+            status.get("observedGeneration") == owner["metadata"]["generation"]
+            and 1 in (status.get("updatedReplicas"), status.get("updatedNumberScheduled"))
+            and conditions.get("Ready") == "True"
+            and self.is_ready()
+        )
+
+    def wait_until_usable(self) -> None:
+        self.daemon.wait_until(self.is_usable, may_be_down=True)
 
     @contextmanager
     def overrides(self) -> Iterator[Overrides]:
@@ -89,22 +109,29 @@ class Workload(ABC):
         with locked(self._overrides):
             write_atomically(self._overrides, json.dumps(asdict(overrides)))
 
-    def stop(self, number: Signals = Signals.SIGTERM, timeout: float = 150) -> None:
-        """Signals it and waits for its exit. It stays down until `start`."""
+    def stop(self, number: Signals = Signals.SIGTERM) -> None:
+        """Signals it, and keeps it down until its overrides change."""
         self.set_overrides(Overrides(stopped=True))
         self.signal(number)
-        self.daemon.wait_for_exit(timeout)
 
-    def start(self, overrides: Overrides | None = None) -> None:
-        """Lets the kubelet stand-in launch it, and waits until it is ready."""
-        self.set_overrides(overrides or Overrides())
-        self.daemon.wait_until(self.is_ready, may_be_down=True)
+    def reset(self, restart: bool = False) -> None:
+        """Has it run as its pod says, whatever a test did to it."""
+        with self.overrides() as overrides:
+            restart = restart or overrides != Overrides()
+        if restart:
+            self.stop()
+        # A test may have paused it.
+        self.signal(Signals.SIGCONT)
+        if restart:
+            self.daemon.wait_for_exit(EXIT_SECONDS)
+            self.set_overrides(Overrides())
 
 
 class Controller(Workload):
     """Runs on this machine, at full speed, as the user."""
 
     name = "controller"
+    owner_kind = "deployments"
     _token = STATE / "controller.token"
 
     @property
@@ -136,6 +163,7 @@ class Agent(Workload):
     """Runs on the node, as root. Its daemon here is the shell that lasts as long as it does."""
 
     name = "agent"
+    owner_kind = "daemonsets"
     _files = Node.root / "pod"
     link_token = _files / "link-token"
     pid_file = _files / "pid"
@@ -147,6 +175,15 @@ class Agent(Workload):
     @property
     def health_address(self) -> str:
         return ports.address("agent-health", on_node=True)
+
+    def is_usable(self) -> bool:
+        """It has booted a guest, too."""
+        node, lease = self.api.find(NODE), self.api.find(f"{LEASES}/sandboxrun-node-{Node.name}")
+        if not (node and lease and super().is_usable()):
+            return False
+        report = json.loads(lease["metadata"]["annotations"]["sandboxrun.dev/report"])
+        labels = node["metadata"]["labels"]
+        return "problem" not in report and labels.get("sandboxrun.dev/kvm") == "true"
 
     def write_tokens(self, pod: Json) -> None:
         self.node.write(self._files / "token", self.api.pod_token(pod))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from signal import Signals
 
 from cluster.api import Json
-from cluster.workloads import Overrides, Workload
+from cluster.workloads import EXIT_SECONDS, Overrides, Workload
 
 
 class Process:
@@ -14,7 +14,6 @@ class Process:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self._log_start = self._log_size()
-        self._paused = False
 
     @property
     def pid(self) -> int | None:
@@ -38,20 +37,17 @@ class Process:
     def signal(self, number: Signals) -> None:
         """Only sends the signal. If it then exits it is restarted, as a kubelet would."""
         self.workload.signal(number)
-        if number in (Signals.SIGSTOP, Signals.SIGCONT):
-            self._paused = number == Signals.SIGSTOP
 
     def stop(self, number: Signals = Signals.SIGTERM, *, wait: bool = True) -> None:
         """Signals it, and keeps it down until `start`."""
-        self.workload.set_overrides(Overrides(stopped=True))
-        self.signal(number)
+        self.workload.stop(number)
         if wait:
             self.wait_for_exit()
 
     def kill(self) -> None:
         self.stop(Signals.SIGKILL)
 
-    def wait_for_exit(self, timeout: float = 150) -> None:
+    def wait_for_exit(self, timeout: float = EXIT_SECONDS) -> None:
         self.workload.daemon.wait_for_exit(timeout)
 
     def start(
@@ -62,7 +58,9 @@ class Process:
         env: Mapping[str, str] | None = None,
     ) -> None:
         """Waits until it is ready. Flags are like {"--cpu": "2"}; registries add to the usual."""
-        self.workload.start(Overrides(False, dict(flags or {}), list(registries), dict(env or {})))
+        overrides = Overrides(False, dict(flags or {}), list(registries), dict(env or {}))
+        self.workload.set_overrides(overrides)
+        self.workload.daemon.wait_until(self.workload.is_ready, may_be_down=True)
 
     def restart(
         self,
@@ -90,13 +88,9 @@ class Process:
             self.restore()
 
     def restore(self) -> None:
-        if self._paused:
-            self.signal(Signals.SIGCONT)
-        with self.workload.overrides() as overrides:
-            changed = overrides != Overrides()
-        if changed:
-            self.stop()
-        self.start()
+        self.workload.reset()
+        if self.workload.is_installed():
+            self.workload.wait_until_usable()
 
     def _log_size(self) -> int:
         log = self.workload.daemon.log
