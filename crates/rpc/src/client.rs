@@ -1,0 +1,102 @@
+//! The agent's end.
+
+use std::sync::Arc;
+
+use futures::{SinkExt, StreamExt};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+use crate::link::{HANDSHAKE_TIMEOUT, MAX_AGENT_FRAME_BYTES, encode, frames};
+use crate::message::{Answer, Opening};
+use crate::{Endpoint, Hello, Link, LinkError, MAX_FRAME_BYTES, PROTOCOL_VERSION};
+use crate::{ToAgent, ToController};
+
+pub type AgentLink = Link<ToController, ToAgent>;
+
+/// Dials the leader, says hello and waits to be accepted, for 20 s at most.
+/// The token is sent only to the holder of the endpoint's certificate.
+pub async fn connect(endpoint: &Endpoint, hello: &Hello) -> Result<AgentLink, LinkError> {
+    timeout(HANDSHAKE_TIMEOUT * 2, handshake(endpoint, hello)).await?
+}
+
+async fn handshake(endpoint: &Endpoint, hello: &Hello) -> Result<AgentLink, LinkError> {
+    let connector = pinned_connector(&endpoint.certificate_pem)?;
+    let tcp = TcpStream::connect(&endpoint.address).await?;
+    tcp.set_nodelay(true)?;
+    let name = ServerName::from(tcp.peer_addr()?.ip());
+    let mut frames = frames(connector.connect(name, tcp).await?, MAX_FRAME_BYTES);
+    frames.send(encode(&Opening { version: PROTOCOL_VERSION, hello })?).await?;
+    match serde_json::from_slice(&frames.next().await.ok_or(LinkError::Closed)??)? {
+        Answer::Welcome { version: PROTOCOL_VERSION } => {
+            Ok(Link::start(frames, MAX_AGENT_FRAME_BYTES))
+        }
+        Answer::Welcome { version } => Err(LinkError::Version(version)),
+        Answer::Refused { why } => Err(LinkError::Refused(why)),
+    }
+}
+
+fn pinned_connector(certificate_pem: &str) -> Result<TlsConnector, LinkError> {
+    let provider = crate::crypto_provider();
+    let pinned = Pinned {
+        certificate: CertificateDer::from_pem_slice(certificate_pem.as_bytes())?,
+        algorithms: provider.signature_verification_algorithms,
+    };
+    let config = ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(pinned))
+        .with_no_client_auth();
+    Ok(Arc::new(config).into())
+}
+
+/// Trusts one certificate, byte for byte, so names and clocks play no part.
+#[derive(Debug)]
+struct Pinned {
+    certificate: CertificateDer<'static>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        end_entity: &CertificateDer<'_>,
+        _intermediates: &[CertificateDer<'_>],
+        _name: &ServerName<'_>,
+        _ocsp: &[u8],
+        _now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if *end_entity == self.certificate {
+            Ok(ServerCertVerified::assertion())
+        } else {
+            Err(CertificateError::UnknownIssuer.into())
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

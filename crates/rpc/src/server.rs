@@ -1,0 +1,111 @@
+//! The controller's end.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures::{SinkExt, StreamExt};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use serde::de::IgnoredAny;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use crate::link::{Frames, HANDSHAKE_TIMEOUT, MAX_AGENT_FRAME_BYTES, encode, frames};
+use crate::message::{Answer, Opening};
+use crate::{Endpoint, Hello, Link, LinkError, MAX_FRAME_BYTES, PROTOCOL_VERSION};
+use crate::{ToAgent, ToController};
+
+pub type ControllerLink = Link<ToAgent, ToController>;
+
+/// A listening socket, with a key that exists only in this process's memory.
+pub struct Listener {
+    socket: TcpListener,
+    acceptor: TlsAcceptor,
+    certificate_pem: String,
+}
+
+impl Listener {
+    pub async fn bind(address: SocketAddr) -> Result<Self, LinkError> {
+        let made = rcgen::generate_simple_self_signed([crate::LEADER_LEASE.to_owned()])?;
+        let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+        let provider = crate::crypto_provider();
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_no_client_auth()
+            .with_single_cert(vec![made.cert.der().clone()], key.into())?;
+        Ok(Self {
+            socket: TcpListener::bind(address).await?,
+            acceptor: Arc::new(config).into(),
+            certificate_pem: made.cert.pem(),
+        })
+    }
+
+    pub fn local_addr(&self) -> Result<SocketAddr, LinkError> {
+        Ok(self.socket.local_addr()?)
+    }
+
+    /// What to publish, for agents that reach this socket at `address`.
+    pub fn endpoint(&self, address: String) -> Endpoint {
+        Endpoint { address, certificate_pem: self.certificate_pem.clone() }
+    }
+
+    /// Returns before any handshake, so that a slow peer holds up no other.
+    pub async fn accept(&self) -> Result<Incoming, LinkError> {
+        let (tcp, peer) = self.socket.accept().await?;
+        Ok(Incoming { tcp, peer, acceptor: self.acceptor.clone() })
+    }
+}
+
+/// A connection from anyone.
+pub struct Incoming {
+    tcp: TcpStream,
+    acceptor: TlsAcceptor,
+    pub peer: SocketAddr,
+}
+
+impl Incoming {
+    /// Waits for the hello, for 10 s at most. The caller checks its token.
+    pub async fn hello(self) -> Result<(Hello, Applicant), LinkError> {
+        timeout(HANDSHAKE_TIMEOUT, self.handshake()).await?
+    }
+
+    async fn handshake(self) -> Result<(Hello, Applicant), LinkError> {
+        self.tcp.set_nodelay(true)?;
+        let mut frames = frames(self.acceptor.accept(self.tcp).await?, MAX_AGENT_FRAME_BYTES);
+        let frame = frames.next().await.ok_or(LinkError::Closed)??;
+        let applicant = Applicant { frames };
+        let Opening { version, hello: IgnoredAny } = serde_json::from_slice(&frame)?;
+        if version != PROTOCOL_VERSION {
+            let why = format!("it speaks protocol {PROTOCOL_VERSION}, and the agent {version}");
+            applicant.refuse(why).await;
+            return Err(LinkError::Version(version));
+        }
+        let Opening { hello, .. } = serde_json::from_slice(&frame)?;
+        Ok((hello, applicant))
+    }
+}
+
+/// A peer that has said hello, and waits for the answer.
+pub struct Applicant {
+    frames: Frames<TlsStream<TcpStream>>,
+}
+
+impl Applicant {
+    pub async fn welcome(mut self) -> Result<ControllerLink, LinkError> {
+        self.answer(&Answer::Welcome { version: PROTOCOL_VERSION }).await?;
+        // The codec has one limit for both ways, and the peer is known by now.
+        self.frames.codec_mut().set_max_frame_length(MAX_FRAME_BYTES);
+        Ok(Link::start(self.frames, MAX_FRAME_BYTES))
+    }
+
+    /// Tells the peer why, if it still listens.
+    pub async fn refuse(mut self, why: String) {
+        let _ = self.answer(&Answer::Refused { why }).await;
+    }
+
+    async fn answer(&mut self, answer: &Answer) -> Result<(), LinkError> {
+        Ok(timeout(HANDSHAKE_TIMEOUT, self.frames.send(encode(answer)?)).await??)
+    }
+}

@@ -1,0 +1,82 @@
+//! Both ends of a real link, on loopback.
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use sandboxrun_rpc::{Endpoint, Hello, LinkError, Listener, Offer, Secret, ToController, connect};
+
+async fn listen() -> Result<(Listener, Endpoint), LinkError> {
+    let listener = Listener::bind(([127, 0, 0, 1], 0).into()).await?;
+    let endpoint = listener.endpoint(listener.local_addr()?.to_string());
+    Ok((listener, endpoint))
+}
+
+fn hello() -> Hello {
+    Hello {
+        token: Secret::new("hunter2"),
+        node_name: "node-a".into(),
+        journal_id: "journal".into(),
+        held: vec!["uid".into()],
+        offer: Offer { usable: true, cpu_millis: 2000, ..Offer::default() },
+    }
+}
+
+#[tokio::test]
+async fn a_welcomed_agent_is_heard_until_it_hangs_up() {
+    let (listener, endpoint) = listen().await.unwrap();
+    let said = hello();
+    let (agent, mut controller) = tokio::join!(connect(&endpoint, &said), async {
+        let (heard, applicant) = listener.accept().await.unwrap().hello().await.unwrap();
+        assert_eq!(heard, said);
+        applicant.welcome().await.unwrap()
+    });
+    let agent = agent.unwrap();
+    let draining = ToController::Offer(Offer { draining: true, ..Offer::default() });
+    agent.send(&draining).await.unwrap();
+    assert_eq!(controller.recv().await.unwrap(), draining);
+    drop(agent);
+    assert!(controller.recv().await.is_err());
+}
+
+#[tokio::test]
+async fn a_refused_agent_learns_why() {
+    let (listener, endpoint) = listen().await.unwrap();
+    let said = hello();
+    let (agent, ()) = tokio::join!(connect(&endpoint, &said), async {
+        let (_, applicant) = listener.accept().await.unwrap().hello().await.unwrap();
+        applicant.refuse("wrong node".into()).await;
+    });
+    assert!(matches!(agent, Err(LinkError::Refused(why)) if why == "wrong node"));
+}
+
+#[tokio::test]
+async fn the_token_never_reaches_a_server_with_another_certificate() {
+    let (_, leader) = listen().await.unwrap();
+    let (other, Endpoint { address, .. }) = listen().await.unwrap();
+    let (endpoint, said) = (Endpoint { address, ..leader }, hello());
+    let (agent, heard) = tokio::join!(connect(&endpoint, &said), async {
+        other.accept().await.unwrap().hello().await
+    });
+    assert!(agent.is_err_and(|error| error.to_string().contains("invalid peer certificate")));
+    assert!(heard.is_err());
+}
+
+#[tokio::test]
+async fn only_a_held_lease_gives_an_endpoint() {
+    let (_, endpoint) = listen().await.unwrap();
+    let mut lease = Lease::default();
+    lease.metadata.annotations = Some(endpoint.annotations());
+    assert_eq!(Endpoint::from_lease(&lease), None);
+    lease.spec = Some(LeaseSpec { holder_identity: Some("pod".into()), ..LeaseSpec::default() });
+    assert_eq!(Endpoint::from_lease(&lease), Some(endpoint));
+}
+
+#[test]
+fn debug_hides_secrets() {
+    assert!(!format!("{:?}", hello()).contains("hunter2"));
+}
+
+#[test]
+fn the_wire_form_of_version_1_still_reads() {
+    let text = r#"{"offer":{"usable":true,"cpuMillis":2000,"addedLater":1}}"#;
+    let expected = ToController::Offer(hello().offer);
+    assert_eq!(serde_json::from_str::<ToController>(text).unwrap(), expected);
+}
