@@ -1,0 +1,70 @@
+//! The reason and message of a run that waits.
+
+use std::collections::BTreeMap;
+
+use sandboxrun_crds::{Reason, Resources};
+
+use super::fit::{Agent, Demand, Node, Obstacle, Taint};
+
+/// Why a run waits. It does not mention how full the nodes are, so it changes only when they do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Explanation {
+    pub reason: Reason,
+    pub message: String,
+}
+
+pub(super) fn explain<'a>(
+    demand: &Demand,
+    nodes: impl Iterator<Item = (&'a Node, Option<&'a Agent>)>,
+) -> Explanation {
+    let mut counts = BTreeMap::<Obstacle, usize>::new();
+    for (node, agent) in nodes {
+        *counts.entry(demand.check(node, agent).err().unwrap_or(Obstacle::Full)).or_default() += 1;
+    }
+    let Resources { cpu, memory } = demand.resources();
+    let needs = format!("The run needs {cpu} CPU and {memory} of memory, overhead included");
+    // The node that came closest says most about what to do.
+    let (reason, advice) = match counts.keys().next_back() {
+        Some(Obstacle::Full) => {
+            (Reason::InsufficientCapacity, format!("{needs}, and waits its turn"))
+        }
+        Some(Obstacle::TooSmall) => (
+            Reason::InsufficientCapacity,
+            format!("{needs}: lower its limits, or give the agents more room"),
+        ),
+        None | Some(Obstacle::NoKvm | Obstacle::NoAgent | Obstacle::NotAccepting) => {
+            (Reason::NoKvmNodes, "`kubectl sandbox doctor` says what to fix".to_owned())
+        }
+        Some(Obstacle::Selector | Obstacle::Taint(_)) => {
+            (Reason::NoKvmNodes, "Check the run's nodeSelector and tolerations".to_owned())
+        }
+        Some(Obstacle::Cordoned | Obstacle::NotReady) => {
+            (Reason::NoKvmNodes, "The run starts when a node is back".to_owned())
+        }
+    };
+    let total: usize = counts.values().sum();
+    let parts: Vec<_> =
+        counts.iter().map(|(why, count)| format!("{count} {}", words(why))).collect();
+    let detail = if total == 0 { "the cluster has none".to_owned() } else { parts.join(", ") };
+    Explanation {
+        reason,
+        message: format!("0/{total} nodes can take the run: {detail}. {advice}."),
+    }
+}
+
+fn words(obstacle: &Obstacle) -> String {
+    match obstacle {
+        Obstacle::NoKvm => "without usable KVM".into(),
+        Obstacle::Selector => "not matching nodeSelector".into(),
+        Obstacle::Cordoned => "cordoned".into(),
+        Obstacle::NotReady => "not Ready".into(),
+        Obstacle::Taint(Taint { key, value, effect }) => {
+            let equals = if value.is_empty() { "" } else { "=" };
+            format!("with the untolerated taint {key}{equals}{value}:{effect}")
+        }
+        Obstacle::NoAgent => "with no agent connected".into(),
+        Obstacle::NotAccepting => "with an agent that is not taking runs".into(),
+        Obstacle::TooSmall => "too small".into(),
+        Obstacle::Full => "full or held for runs ahead of it".into(),
+    }
+}

@@ -1,0 +1,170 @@
+//! Whether a run may ever use a node, whatever else runs there.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sandboxrun_crds::names::KVM_LABEL;
+use sandboxrun_crds::{Bytes, Millicores, ResolvedRun, Resources};
+
+const SOFT_EFFECT: &str = "PreferNoSchedule";
+
+/// What the API server says of a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub ready: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+/// What a connected agent says of its node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Agent {
+    pub accepting: bool,
+    pub capacity: Resources,
+    /// Cached images by full name, such as `docker.io/library/python:latest`.
+    pub images: BTreeSet<String>,
+}
+
+/// What a run needs of a node. Runs with equal demands are judged once.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Demand {
+    cpu: Millicores,
+    memory: Bytes,
+    node_selector: BTreeMap<String, String>,
+    tolerations: Vec<Toleration>,
+}
+
+/// An empty field matches anything, but for `value`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Toleration {
+    key: String,
+    operator: String,
+    value: String,
+    effect: String,
+}
+
+/// Why a node does not take a run, in the order of the checks.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Obstacle<'a> {
+    NoKvm,
+    Selector,
+    Cordoned,
+    NotReady,
+    Taint(&'a Taint),
+    NoAgent,
+    NotAccepting,
+    TooSmall,
+    Full,
+}
+
+impl Node {
+    pub fn has_kvm_label(&self) -> bool {
+        self.labels.get(KVM_LABEL).is_some_and(|value| value == "true")
+    }
+}
+
+impl From<&k8s_openapi::api::core::v1::Node> for Node {
+    fn from(node: &k8s_openapi::api::core::v1::Node) -> Self {
+        let spec = node.spec.as_ref();
+        let taints = spec.iter().flat_map(|spec| spec.taints.iter().flatten()).map(|taint| Taint {
+            key: taint.key.clone(),
+            value: taint.value.clone().unwrap_or_default(),
+            effect: taint.effect.clone(),
+        });
+        let mut conditions = node.status.iter().flat_map(|s| s.conditions.iter().flatten());
+        Self {
+            labels: node.metadata.labels.clone().unwrap_or_default(),
+            taints: taints.collect(),
+            cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
+            ready: conditions.any(|c| c.type_ == "Ready" && c.status == "True"),
+        }
+    }
+}
+
+impl Demand {
+    pub fn of(run: &ResolvedRun) -> Self {
+        let Resources { cpu, memory } = super::charge(&run.limits);
+        let text = |field: &Option<String>| field.clone().unwrap_or_default();
+        let tolerations = run.tolerations.iter().map(|toleration| Toleration {
+            key: text(&toleration.key),
+            operator: text(&toleration.operator),
+            value: text(&toleration.value),
+            effect: text(&toleration.effect),
+        });
+        let node_selector = run.node_selector.clone();
+        Self { cpu, memory, node_selector, tolerations: tolerations.collect() }
+    }
+
+    pub fn resources(&self) -> Resources {
+        Resources { cpu: self.cpu, memory: self.memory }
+    }
+
+    /// The node's agent, if the run could use the node were it empty.
+    pub(super) fn check<'a>(
+        &self,
+        node: &'a Node,
+        agent: Option<&'a Agent>,
+    ) -> Result<&'a Agent, Obstacle<'a>> {
+        let require = |holds: bool, obstacle| if holds { Ok(()) } else { Err(obstacle) };
+        require(node.has_kvm_label(), Obstacle::NoKvm)?;
+        let mut selector = self.node_selector.iter();
+        require(selector.all(|(k, v)| node.labels.get(k) == Some(v)), Obstacle::Selector)?;
+        // No toleration lifts these two: a drain does not evict runs, so it must not get new ones.
+        require(!node.cordoned, Obstacle::Cordoned)?;
+        require(node.ready, Obstacle::NotReady)?;
+        if let Some(taint) = self.untolerated(node).find(|taint| taint.effect != SOFT_EFFECT) {
+            return Err(Obstacle::Taint(taint));
+        }
+        let agent = agent.ok_or(Obstacle::NoAgent)?;
+        require(agent.accepting, Obstacle::NotAccepting)?;
+        require(self.fits_beside(Resources::default(), agent.capacity), Obstacle::TooSmall)?;
+        Ok(agent)
+    }
+
+    pub(super) fn fits_beside(&self, used: Resources, capacity: Resources) -> bool {
+        used.cpu + self.cpu <= capacity.cpu && used.memory + self.memory <= capacity.memory
+    }
+
+    /// The fuller of CPU and memory with this run added, in millionths of the capacity.
+    pub(super) fn load_beside(&self, used: Resources, capacity: Resources) -> u128 {
+        let share = |part: u64, whole: u64| u128::from(part) * 1_000_000 / u128::from(whole.max(1));
+        let cpu = share((used.cpu + self.cpu).0, capacity.cpu.0);
+        cpu.max(share((used.memory + self.memory).0, capacity.memory.0))
+    }
+
+    pub(super) fn untolerated<'a>(&self, node: &'a Node) -> impl Iterator<Item = &'a Taint> {
+        node.taints.iter().filter(|taint| !self.tolerations.iter().any(|t| t.covers(taint)))
+    }
+}
+
+impl Toleration {
+    fn covers(&self, taint: &Taint) -> bool {
+        (self.effect.is_empty() || self.effect == taint.effect)
+            && (self.key.is_empty() || self.key == taint.key)
+            && match self.operator.as_str() {
+                "Exists" => true,
+                "" | "Equal" => !self.key.is_empty() && self.value == taint.value,
+                _ => false,
+            }
+    }
+}
+
+/// An image's name as agents list it. A miss costs only a preference.
+pub(super) fn full_image_name(image: &str) -> String {
+    let is_host = |part: &str| part.contains(['.', ':']) || part == "localhost";
+    let (host, path) = match image.split_once('/') {
+        Some(("index.docker.io", path)) => ("docker.io", path),
+        Some((host, path)) if is_host(host) => (host, path),
+        _ => ("docker.io", image),
+    };
+    let library = if host == "docker.io" && !path.contains('/') { "library/" } else { "" };
+    let tag = if path.contains(':') { "" } else { ":latest" };
+    format!("{host}/{library}{path}{tag}")
+}
