@@ -1,0 +1,63 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: sandboxrun-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sandboxrun.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sandboxrun-controller
+  labels: {{- include "sandboxrun.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [sandboxrun.dev]
+    resources: [sandboxruns]
+    verbs: [list, watch, delete]
+  - apiGroups: [sandboxrun.dev]
+    resources: [sandboxruns/status]
+    verbs: [patch]
+  # patch takes the KVM label off a node whose agent is gone.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch, patch]
+  # One at a time, as runs name them.
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [get]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: sandboxrun-controller
+  labels: {{- include "sandboxrun.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandboxrun-controller}
+subjects:
+  - {kind: ServiceAccount, name: sandboxrun-controller, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sandboxrun-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sandboxrun.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: sandboxrun-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "sandboxrun.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sandboxrun-controller}
+subjects:
+  - {kind: ServiceAccount, name: sandboxrun-controller, namespace: {{ .Release.Namespace | quote }}}
