@@ -1,0 +1,187 @@
+//! Turns the runs that were touched into writes, a bounded number at a time.
+
+use std::time::{Duration, Instant};
+
+use sandboxrun_crds::{Reason, SandboxRunStatus};
+use sandboxrun_rpc::GrantId;
+use sandboxrun_rules::placement::Explanation;
+
+use super::runs::{Run, Seat, Writing};
+use super::steps::{self, Step};
+use super::{Action, Change, Cluster, Now, Uid, Write};
+
+/// Binds, unbinds and results.
+pub(super) const URGENT_WRITES: usize = 64;
+/// Reasons for waiting, TTL deletions and `observedGeneration`, which must not delay a bind.
+pub(super) const BACKGROUND_WRITES: usize = 8;
+/// A new leader gives agents this long to connect before it tells a run that there are none.
+pub(super) const SETTLING: Duration = Duration::from_secs(3);
+/// Deadlines are on the wall clock, which can be set, so a long wait is checked now and then.
+const LONGEST_REST: Duration = Duration::from_secs(3600);
+
+enum Move {
+    Urgent(Change),
+    Background(Change),
+    Rest(Option<Instant>),
+}
+
+impl Cluster {
+    pub fn decide(&mut self, now: Now) -> Vec<Action> {
+        if self.unlisted.is_empty() {
+            while self.timers.first().is_some_and(|(at, _)| *at <= now.instant)
+                && let Some((_, uid)) = self.timers.first().cloned()
+            {
+                self.set_wake(&uid, None);
+                self.touched.push(uid);
+            }
+            self.touched.extend(self.scheduler.refresh_explanations());
+            loop {
+                self.place(now);
+                self.take_turns(now);
+                if self.touched.is_empty() {
+                    break;
+                }
+            }
+        }
+        std::mem::take(&mut self.actions)
+    }
+
+    fn place(&mut self, now: Now) {
+        for uid in std::mem::take(&mut self.touched) {
+            self.reseat(&uid, now);
+            self.line_up(uid);
+        }
+        for (uid, node) in self.scheduler.place() {
+            let charge = self.runs.get(&uid).map(Run::charge).unwrap_or_default();
+            self.seat_on(&uid, node, charge, now);
+            self.line_up(uid);
+        }
+    }
+
+    fn line_up(&mut self, uid: Uid) {
+        if let Some(run) = self.runs.get_mut(&uid)
+            && !std::mem::replace(&mut run.in_urgent_lane, true)
+        {
+            self.urgent.waiting.push_back(uid);
+        }
+    }
+
+    fn take_turns(&mut self, now: Now) {
+        while self.urgent.writing < URGENT_WRITES
+            && let Some(uid) = self.urgent.waiting.pop_front()
+        {
+            self.runs.entry(uid.clone()).and_modify(|run| run.in_urgent_lane = false);
+            self.take_turn(uid, false, now);
+        }
+        while self.background.writing < BACKGROUND_WRITES
+            && let Some(uid) = self.background.waiting.pop_front()
+        {
+            self.runs.entry(uid.clone()).and_modify(|run| run.in_background_lane = false);
+            self.take_turn(uid, true, now);
+        }
+    }
+
+    fn take_turn(&mut self, uid: Uid, in_background: bool, now: Now) {
+        let Some(next) = self.next_move(&uid, now) else { return };
+        match (next, in_background) {
+            (Move::Rest(wake), _) => self.set_wake(&uid, wake),
+            (Move::Urgent(change), _) | (Move::Background(change), true) => {
+                self.start_write(&uid, change, in_background, now);
+            }
+            (Move::Background(_), false) => {
+                if let Some(run) = self.runs.get_mut(&uid)
+                    && !std::mem::replace(&mut run.in_background_lane, true)
+                {
+                    self.background.waiting.push_back(uid);
+                }
+            }
+        }
+    }
+
+    /// `None` while the run waits for an input, which will touch it again.
+    fn next_move(&mut self, uid: &Uid, now: Now) -> Option<Move> {
+        let run = self.runs.get(uid)?;
+        if run.writing.is_some() || run.preparing || run.outdated {
+            return None;
+        }
+        if now.instant < run.retry.not_before {
+            return Some(Move::Rest(Some(run.retry.not_before)));
+        }
+        let stored = run.view.live().map(|live| &live.status);
+        let observed_generation = Some(run.view.generation);
+        let status = || Some(SandboxRunStatus { observed_generation, ..stored?.clone() });
+        let urgent = |status| Move::Urgent(Change::Status(Box::new(status)));
+        Some(match steps::next(&run.view, self.standing(run, now), now.wall) {
+            Step::Delete => Move::Background(Change::Delete),
+            Step::ObserveGeneration => {
+                Move::Background(Change::ObservedGeneration(run.view.generation))
+            }
+            Step::Requeue(why) => urgent(status()?.pending(Reason::Requeued, &why, now.wall)),
+            Step::Finish(mut outcome) => {
+                if let (Reason::QueueTimeout, Seat::Queued(ticket)) = (outcome.reason, &run.seat)
+                    && let Some(why) = self.scheduler.explanation(ticket)
+                {
+                    outcome.message = format!("{}; {}", outcome.message, why.message);
+                }
+                urgent(status()?.finished(*outcome, now.wall))
+            }
+            Step::Bind => {
+                let Seat::On { node, .. } = &run.seat else { return None };
+                let Some(journal) = self.nodes.get(node).and_then(|state| state.open_journal())
+                else {
+                    // The agent left while the run waited for its turn to write.
+                    self.vacate(uid);
+                    self.touched.push(uid.clone());
+                    return None;
+                };
+                let bound = status()?.scheduled(node, journal, run.view.plan()?.limits, now.wall);
+                self.grants += 1;
+                Move::Urgent(Change::Bind(Box::new(bound), GrantId(self.grants)))
+            }
+            Step::Rest(until) => {
+                let deadline = until.map(|time| now.instant + now.until(time).min(LONGEST_REST));
+                let also =
+                    |at: Instant| Move::Rest(Some(deadline.map_or(at, |other| other.min(at))));
+                let explain_at = run.explain.not_before.max(self.began + SETTLING);
+                match &run.seat {
+                    Seat::None if now.instant < run.requeue.not_before => {
+                        also(run.requeue.not_before)
+                    }
+                    // Its backoff ended while it waited for this turn.
+                    Seat::None if run.wants_a_node(now) => also(now.instant),
+                    Seat::Queued(_) if now.instant < explain_at => also(explain_at),
+                    Seat::Queued(ticket) => {
+                        let Explanation { reason, message } = self.scheduler.explanation(ticket)?;
+                        let explained = status()?.pending(*reason, message, now.wall);
+                        if Some(&explained) == stored {
+                            Move::Rest(deadline)
+                        } else {
+                            Move::Background(Change::Status(Box::new(explained)))
+                        }
+                    }
+                    Seat::None | Seat::On { .. } => Move::Rest(deadline),
+                }
+            }
+        })
+    }
+
+    fn start_write(&mut self, uid: &Uid, change: Change, in_background: bool, now: Now) {
+        let Some(run) = self.runs.get_mut(uid) else { return };
+        let is_bind = matches!(change, Change::Bind(..));
+        if is_bind {
+            run.setback = None;
+        } else if matches!(run.seat, Seat::Queued(_)) {
+            run.explain.lengthen(now.instant);
+        }
+        let resource_version = run.view.resource_version.clone();
+        run.writing =
+            Some(Writing { resource_version: resource_version.clone(), is_bind, in_background });
+        let lane = if in_background { &mut self.background } else { &mut self.urgent };
+        lane.writing += 1;
+        self.actions.push(Action::Write(Write {
+            run: run.view.id.clone(),
+            resource_version,
+            change,
+        }));
+    }
+}

@@ -1,0 +1,189 @@
+//! When an agent counts as lost.
+//!
+//! An agent stops its VMs within its Lease's duration of sending its last good renewal. The
+//! controller times that from when it saw the renewal, which is later, on its own clock.
+//!
+//! Silence alone proves nothing: the controller's watch may be the one that is stuck. But the
+//! leader's own renewals come through the same watch, in order. So agents are judged only when
+//! one arrives, as of the time when it was sent, and a gap in them starts every count again.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use sandboxrun_crds::names::{CONTROLLER_LEASE, node_lease};
+use sandboxrun_rules::placement::Node;
+use tracing::warn;
+
+use super::steps::START_BACKSTOP;
+use super::{Action, Cluster, Now};
+
+/// For a node whose Lease has not been seen. It is the agent's default.
+const ASSUMED_DURATION: Duration = Duration::from_secs(40);
+const MARGIN: Duration = Duration::from_secs(5);
+/// The leader renews every 2 s.
+const LONGEST_GAP: Duration = Duration::from_secs(6);
+const CLEANUP_RETRY: Duration = Duration::from_secs(30);
+const CLEANUPS_AT_ONCE: usize = 16;
+
+pub enum LeaseView {
+    Leader { renewed: Timestamp },
+    Agent { node: String, lease: AgentLease },
+    Other,
+}
+
+pub struct AgentLease {
+    name: String,
+    resource_version: String,
+    renewed: Option<Timestamp>,
+    duration: Duration,
+}
+
+impl LeaseView {
+    pub fn of(lease: &Lease) -> Self {
+        let (name, spec) = (lease.name_any(), lease.spec.clone().unwrap_or_default());
+        let renewed = spec.renew_time.map(|time| time.0);
+        let seconds = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
+        match (spec.holder_identity, renewed) {
+            (_, Some(renewed)) if name == CONTROLLER_LEASE => Self::Leader { renewed },
+            (Some(node), _) if name == node_lease(&node) => {
+                let resource_version = lease.resource_version().unwrap_or_default();
+                let duration = seconds.map_or(ASSUMED_DURATION, Duration::from_secs);
+                Self::Agent {
+                    node,
+                    lease: AgentLease { name, resource_version, renewed, duration },
+                }
+            }
+            _ => Self::Other,
+        }
+    }
+}
+
+/// What is known of one agent's renewals.
+pub(super) struct Liveness {
+    lease: Option<AgentLease>,
+    /// Outlives the Lease: deleting that does not stop the agent's VMs any sooner.
+    duration: Duration,
+    silent_since: Instant,
+    /// When the Lease was last seen to change. The first sight of it is not a renewal.
+    renewal_seen: Option<Timestamp>,
+    pub lost: bool,
+    next_cleanup: Instant,
+}
+
+impl Liveness {
+    pub fn new(now: Now) -> Self {
+        Self {
+            lease: None,
+            duration: ASSUMED_DURATION,
+            silent_since: now.instant,
+            renewal_seen: None,
+            lost: false,
+            next_cleanup: now.instant,
+        }
+    }
+}
+
+/// The controller's own contact with the API server.
+pub(super) struct Contact {
+    last: Instant,
+    unbroken_since: Instant,
+}
+
+impl Contact {
+    pub fn new(now: Now) -> Self {
+        Self { last: now.instant, unbroken_since: now.instant }
+    }
+
+    /// The agent's last renewal, unless an outage may still be holding back its other writes.
+    pub fn witnessed(&self, agent: &Liveness, now: Now) -> Option<Timestamp> {
+        let steady = now.instant <= self.last + LONGEST_GAP
+            && now.instant >= self.unbroken_since + START_BACKSTOP;
+        agent.renewal_seen.filter(|_| steady)
+    }
+}
+
+impl Cluster {
+    pub(super) fn see_lease(&mut self, lease: LeaseView, now: Now) {
+        match lease {
+            LeaseView::Leader { renewed } => self.see_own_renewal(renewed, now),
+            LeaseView::Agent { node, lease } => {
+                let agent = &mut self.node_mut(&node, now).liveness;
+                let renewed = lease.renewed;
+                agent.duration = lease.duration;
+                let old = agent.lease.replace(lease);
+                if old.as_ref().is_none_or(|old| old.renewed != renewed) {
+                    agent.silent_since = now.instant;
+                    agent.renewal_seen = old.map(|_| now.wall);
+                    if std::mem::take(&mut agent.lost) {
+                        self.update_agent(&node);
+                    }
+                }
+            }
+            LeaseView::Other => {}
+        }
+    }
+
+    pub(super) fn forget_lease(&mut self, name: &str) {
+        for state in self.nodes.values_mut() {
+            state.liveness.lease.take_if(|lease| lease.name == name);
+        }
+    }
+
+    fn see_own_renewal(&mut self, sent: Timestamp, now: Now) {
+        let lag = now.wall.duration_since(sent).unsigned_abs();
+        let gap = now.instant - std::mem::replace(&mut self.contact.last, now.instant);
+        if lag.max(gap) > LONGEST_GAP || !self.unlisted.is_empty() {
+            self.contact.unbroken_since = now.instant;
+            return;
+        }
+        let mut newly_lost = Vec::new();
+        for (node, state) in &mut self.nodes {
+            let agent = &mut state.liveness;
+            let since = agent.silent_since.max(self.contact.unbroken_since);
+            if !agent.lost && now.instant > since + agent.duration + MARGIN + lag {
+                agent.lost = true;
+                newly_lost.push(node.clone());
+                if agent.lease.is_some() || !state.runs.is_empty() {
+                    warn!(node, runs = state.runs.len(), "an agent has stopped renewing its Lease");
+                }
+            }
+        }
+        for node in newly_lost {
+            self.update_agent(&node);
+            self.touch_runs_on(&node);
+        }
+        self.clean_up(now);
+    }
+
+    /// A lost agent's Lease stays while its Node does, so that `doctor` can say what happened.
+    fn clean_up(&mut self, now: Now) {
+        let mut cleanups = Vec::new();
+        self.nodes.retain(|name, state| {
+            let (node, agent) = (self.scheduler.node(name), &mut state.liveness);
+            if agent.lost && now.instant >= agent.next_cleanup && cleanups.len() < CLEANUPS_AT_ONCE
+            {
+                let cleanup = match &agent.lease {
+                    _ if node.is_some_and(Node::has_kvm_label) => {
+                        Some(Action::Unlabel { node: name.clone() })
+                    }
+                    Some(AgentLease { name, resource_version, .. }) if node.is_none() => {
+                        Some(Action::DeleteLease {
+                            name: name.clone(),
+                            resource_version: resource_version.clone(),
+                        })
+                    }
+                    _ => None,
+                };
+                if let Some(cleanup) = cleanup {
+                    agent.next_cleanup = now.instant + CLEANUP_RETRY;
+                    cleanups.push(cleanup);
+                }
+            }
+            let remains = node.is_some() || agent.lease.is_some() || state.link.is_some();
+            remains || !agent.lost || !state.runs.is_empty()
+        });
+        self.actions.extend(cleanups);
+    }
+}

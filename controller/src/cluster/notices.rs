@@ -1,0 +1,71 @@
+//! The events that a change of a run deserves. A short run that succeeds gets none: it would
+//! cost the API server more than the run does.
+
+use sandboxrun_crds::{Phase, Reason};
+
+use super::view::{RunRef, RunView, Stage};
+
+#[derive(Debug)]
+pub struct Notice {
+    pub run: RunRef,
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+    /// Two notices of one occasion make one event, even across leaders.
+    pub occasion: String,
+}
+
+pub(super) fn between(
+    old: Option<&RunView>,
+    new: &RunView,
+) -> impl Iterator<Item = Notice> + use<> {
+    let already_warned = old.is_some_and(|old| repeated_by(old).is_some());
+    let gitops = repeated_by(new).filter(|_| !already_warned).map(|tool| Notice {
+        run: new.id.clone(),
+        warning: true,
+        reason: "TtlWithGitOps".into(),
+        message: format!(
+            "{tool} tracks this run. Once ttlAfterFinished deletes it, {tool} will create it \
+             again, and the program will run again. Remove ttlAfterFinished."
+        ),
+        occasion: "ttl".into(),
+    });
+    gitops.into_iter().chain(old.and_then(|old| transition(old, new)))
+}
+
+fn repeated_by(run: &RunView) -> Option<&'static str> {
+    run.ttl.and(run.tracked_by)
+}
+
+fn headline(run: &RunView) -> (Phase, Option<Reason>, &str) {
+    match &run.stage {
+        Stage::Live(live) => (live.status.phase, live.status.reason, &live.status.message),
+        Stage::Final(end) => (end.phase, end.reason, &end.message),
+    }
+}
+
+fn transition(old: &RunView, new: &RunView) -> Option<Notice> {
+    let (old_phase, old_reason, _) = headline(old);
+    let (phase, reason, message) = headline(new);
+    let reason = reason.filter(|reason| Some(*reason) != old_reason)?;
+    let node = new.node().unwrap_or_default();
+    let (name, message) = match (phase, reason) {
+        (Phase::Scheduled, Reason::Starting)
+            if old_phase == Phase::Pending && old_reason.is_some() =>
+        {
+            ("Scheduled".to_owned(), format!("bound to {node}"))
+        }
+        (Phase::Scheduled, Reason::Starting) => return None,
+        (Phase::Running, _) => (reason.to_string(), format!("the program started on {node}")),
+        (Phase::Succeeded, _) if old_phase != Phase::Running => return None,
+        (Phase::Succeeded, _) => (reason.to_string(), "the program exited with code 0".to_owned()),
+        _ => (reason.to_string(), message.to_owned()),
+    };
+    Some(Notice {
+        run: new.id.clone(),
+        warning: matches!(phase, Phase::Pending | Phase::Failed) && reason != Reason::Cancelled,
+        reason: name,
+        message,
+        occasion: new.resource_version.clone(),
+    })
+}

@@ -1,0 +1,93 @@
+//! The leader's loop: gather inputs, decide, start the actions.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use kube::Client;
+use sandboxrun_rpc::Listener;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tracing::debug;
+
+use crate::cluster::{Action, Cluster, Input, Now};
+use crate::election::Mandate;
+use crate::links::{self, LinkEvent};
+use crate::options::Options;
+use crate::writes::Writer;
+use crate::{events, watches};
+
+/// Past this, watches and links wait. It is also the most inputs that one decision follows.
+const QUEUED_INPUTS: usize = 1024;
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+/// Leads until the mandate runs out. Dropping the future stops all that it started.
+pub async fn lead(client: Client, options: &Options, listener: Listener, mandate: Mandate) {
+    let (inputs, mut input_queue) = mpsc::channel(QUEUED_INPUTS);
+    let (link_events, mut link_queue) = mpsc::channel(QUEUED_INPUTS);
+    let (notices, notice_queue) = mpsc::channel(events::QUEUED_EVENTS);
+    let mut tasks = JoinSet::new();
+    tasks.spawn(watches::runs(client.clone(), inputs.clone()));
+    tasks.spawn(watches::nodes(client.clone(), inputs.clone()));
+    tasks.spawn(watches::leases(client.clone(), options.namespace.clone(), inputs.clone()));
+    tasks.spawn(links::serve(listener, links::Reviewer::new(client.clone(), options), link_events));
+    tasks.spawn(events::publish(client.clone(), options.pod_name.clone(), notice_queue));
+
+    let writer = Writer::new(client, options.namespace.clone(), inputs);
+    let mut cluster = Cluster::new(Now::read());
+    let mut grant_queues = HashMap::new();
+    let mut batch = Vec::new();
+    loop {
+        let wake = cluster.next_wake().unwrap_or_else(|| Instant::now() + LONGEST_SLEEP);
+        tokio::select! {
+            _ = input_queue.recv_many(&mut batch, QUEUED_INPUTS) => {}
+            Some(event) = link_queue.recv() => batch.push(match event {
+                LinkEvent::Opened { link, hello, grants } => {
+                    grant_queues.insert(link, grants);
+                    Input::Hello { link, hello }
+                }
+                LinkEvent::Said { link, node, message } => Input::Said { link, node, message },
+                LinkEvent::Closed { link, node } => {
+                    grant_queues.remove(&link);
+                    Input::LinkClosed { link, node }
+                }
+            }),
+            Some(ended) = tasks.join_next() => {
+                // With a watch or a write's answer missing, decisions would be wrong for good.
+                if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+                    std::panic::resume_unwind(panic);
+                }
+                continue;
+            }
+            () = tokio::time::sleep_until(wake.into()) => {}
+        }
+        let now = Now::read();
+        for input in batch.drain(..) {
+            cluster.observe(input, now);
+        }
+        let actions = cluster.decide(now);
+        // Checked after deciding, so that each action rests on versions from within the mandate.
+        if !mandate.holds() {
+            return;
+        }
+        for action in actions {
+            match action {
+                Action::Write(write) => drop(tasks.spawn(writer.clone().write(write))),
+                Action::Unlabel { node } => drop(tasks.spawn(writer.clone().unlabel(node))),
+                Action::DeleteLease { name, resource_version } => {
+                    tasks.spawn(writer.clone().delete_lease(name, resource_version));
+                }
+                Action::Grant { link, grant } => {
+                    // If the link has just closed, the agent's next hello leaves the run out.
+                    let _ = grant_queues.get(&link).map(|queue| queue.send(grant));
+                }
+                Action::CloseLink(link) => drop(grant_queues.remove(&link)),
+                Action::Announce(notice) => {
+                    if let Err(dropped) = notices.try_send(notice) {
+                        let notice = dropped.into_inner();
+                        debug!(run = %notice.run, notice.reason, "too many events; dropped one");
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The writes that `cluster` asks for. Each is tried once; `cluster` hears how it went.
+
+use std::fmt::Display;
+use std::time::Instant;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::{Api, Client, Resource};
+use sandboxrun_crds::names::KVM_LABEL;
+use sandboxrun_crds::{Outcome, Reason, SandboxRun};
+use sandboxrun_rpc::{Grant, GrantId};
+use serde_json::{Value, json};
+use tokio::sync::mpsc::Sender;
+use tracing::{debug, info, warn};
+
+use crate::cluster::{Change, Input, Setback, Write, Written};
+use crate::references::References;
+use crate::request::{RequestError, bounded};
+
+const FIELD_MANAGER: &str = "sandboxrun-controller";
+
+#[derive(Clone)]
+pub struct Writer {
+    client: Client,
+    /// Where the Leases are.
+    namespace: String,
+    references: References,
+    inputs: Sender<Input>,
+}
+
+impl Writer {
+    pub fn new(client: Client, namespace: String, inputs: Sender<Input>) -> Self {
+        Self { references: References::new(client.clone()), client, namespace, inputs }
+    }
+
+    pub async fn write(self, write: Write) {
+        let began = Instant::now();
+        let result = self.send(&write).await;
+        let (run, uid) = (&write.run, write.run.uid.clone());
+        let written = match &result {
+            // No watch event follows a write that a CRD or a webhook has pruned to nothing.
+            Ok(answer) if answer["metadata"]["resourceVersion"] == write.resource_version => {
+                Written::Failed
+            }
+            Ok(_) => Written::Stored,
+            Err(error) if error.is_outdated() => Written::Outdated,
+            Err(error) => {
+                warn!(%run, "cannot write the run: {error}");
+                Written::Failed
+            }
+        };
+        debug!(%run, change = ?write.change, ?written);
+        let _ = self.inputs.send(Input::Written { uid: uid.clone(), written }).await;
+        if let (Ok(bound), Change::Bind(_, id), Written::Stored) = (result, &write.change, written)
+        {
+            // The answer has the whole spec, which the cache does not.
+            let grant = self.prepare(bound, *id, began).await;
+            let _ = self.inputs.send(Input::Prepared { uid, grant }).await;
+        }
+    }
+
+    /// The answer stays untyped, since an invalid run must be written too.
+    async fn send(&self, write: &Write) -> Result<Value, RequestError> {
+        bounded(async { self.client.request(request(write)?).await }).await
+    }
+
+    async fn prepare(
+        &self,
+        bound: Value,
+        id: GrantId,
+        bound_at: Instant,
+    ) -> Result<Box<Grant>, Setback> {
+        let invalid = |problem: &dyn Display| {
+            let outcome = Outcome::never_started(Reason::InvalidSpec, problem.to_string());
+            Setback::Fail(Box::new(outcome))
+        };
+        let SandboxRun { metadata, spec, status } =
+            serde_json::from_value(bound).map_err(|error| invalid(&error))?;
+        let namespace = metadata.namespace.unwrap_or_default();
+        let mut run = sandboxrun_rules::resolve(&spec).map_err(|error| invalid(&error))?;
+        let pull_secrets = self.references.fill_in(&namespace, &mut run).await?;
+        Ok(Box::new(Grant {
+            id,
+            namespace,
+            name: metadata.name.unwrap_or_default(),
+            uid: metadata.uid.unwrap_or_default(),
+            resource_version: metadata.resource_version.unwrap_or_default(),
+            generation: metadata.generation.unwrap_or_default(),
+            status: status.unwrap_or_default(),
+            start_within: run.start_timeout.to_std().saturating_sub(bound_at.elapsed()),
+            run,
+            pull_secrets,
+        }))
+    }
+
+    pub async fn unlabel(self, node: String) {
+        let patch = Patch::Merge(json!({"metadata": {"labels": {KVM_LABEL: null}}}));
+        match bounded(Api::<Node>::all(self.client).patch(&node, &params(), &patch)).await {
+            Ok(_) => info!(node, "removed the label {KVM_LABEL}: the node's agent is gone"),
+            Err(error) => warn!(node, "cannot remove the label {KVM_LABEL}: {error}"),
+        }
+    }
+
+    pub async fn delete_lease(self, name: String, resource_version: String) {
+        let leases = Api::<Lease>::namespaced(self.client, &self.namespace);
+        match bounded(leases.delete(&name, &unchanged_since(None, &resource_version))).await {
+            Ok(_) => info!(lease = name, "deleted the Lease of a node that is gone"),
+            Err(error) => warn!(lease = name, "cannot delete the Lease: {error}"),
+        }
+    }
+}
+
+fn request(write: &Write) -> kube::Result<axum::http::Request<Vec<u8>>> {
+    let Write { run, resource_version, change } = write;
+    let requests = kube::core::Request::new(SandboxRun::url_path(&(), Some(&run.namespace)));
+    let (path, value) = match change {
+        Change::Bind(status, _) | Change::Status(status) => ("/status", json!(status)),
+        Change::ObservedGeneration(generation) => ("/status/observedGeneration", json!(generation)),
+        Change::Delete => {
+            let params = unchanged_since(Some(&run.uid), resource_version);
+            return requests.delete(&run.name, &params).map_err(kube::Error::BuildRequest);
+        }
+    };
+    // A JSON patch, because a merge patch of a status ignores a wrong UID.
+    let operations = json!([
+        {"op": "test", "path": "/metadata/uid", "value": run.uid},
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version},
+        {"op": "add", "path": path, "value": value},
+    ]);
+    let patch =
+        Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
+    requests
+        .patch_subresource("status", &run.name, &params(), &patch)
+        .map_err(kube::Error::BuildRequest)
+}
+
+fn params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+}
+
+fn unchanged_since(uid: Option<&String>, resource_version: &str) -> DeleteParams {
+    let resource_version = Some(resource_version.to_owned());
+    DeleteParams::default().preconditions(Preconditions { uid: uid.cloned(), resource_version })
+}
