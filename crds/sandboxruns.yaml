@@ -183,7 +183,9 @@ spec:
                 properties:
                   cpu:
                     description: "A rate of CPU, from 10m to 32: 0.5 or 500m is half a core. Default: 1."
+                    maxItems: 0
                     maxLength: 32
+                    maxProperties: 0
                     maximum: 32.0
                     minimum: 0.01
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
@@ -193,22 +195,28 @@ spec:
                     maxLength: 32
                     minimum: 0.0
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
-                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-int-or-string: true
                   disk:
                     description: "Room for everything that the program writes, from 1Mi to 1Ti. Default: 512Mi."
+                    maxItems: 0
                     maxLength: 32
+                    maxProperties: 0
                     minimum: 0.0
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-preserve-unknown-fields: true
                   memory:
                     description: "Memory for the program, from 16Mi to 256Gi. The guest kernel's share comes on top. Default: 256Mi."
+                    maxItems: 0
                     maxLength: 32
+                    maxProperties: 0
                     minimum: 0.0
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-preserve-unknown-fields: true
                   output:
                     description: "How much of each output stream the status keeps, from 0 to 64Ki. Default: 16Ki."
+                    maxItems: 0
                     maxLength: 32
+                    maxProperties: 0
                     minimum: 0.0
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-preserve-unknown-fields: true
@@ -223,7 +231,7 @@ spec:
                     maxLength: 32
                     minimum: 0.0
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
-                    x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-int-or-string: true
                 type: object
               nodeSelector:
                 additionalProperties:
@@ -249,7 +257,7 @@ spec:
                 maxLength: 32
                 minimum: 0.0
                 pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
-                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-int-or-string: true
               readOnlyRoot:
                 description: Makes the root file system read-only. /tmp stays writable.
                 type: boolean
@@ -282,7 +290,7 @@ spec:
                 maxLength: 32
                 minimum: 0.0
                 pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
-                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-int-or-string: true
               stdin:
                 description: What the program reads from its standard input, followed by end of file.
                 type: string
@@ -343,7 +351,7 @@ spec:
                 maxLength: 32
                 minimum: 0.0
                 pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
-                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-int-or-string: true
               unprivileged:
                 description: >-
                   Runs the program as a user other than root (65534, if the image names none),

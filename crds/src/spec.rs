@@ -1,5 +1,7 @@
 //! A run as users write it. The doc comments here are what `kubectl explain` prints.
 
+#![allow(clippy::duplicated_attributes, reason = "it takes the printer columns for duplicates")]
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Toleration;

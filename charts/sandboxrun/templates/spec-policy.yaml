@@ -1,5 +1,5 @@
 {{- /*
-Checks a run's quantities and durations at apply. They have no type in the CRD, so that both
+Checks a run's quantities and durations at apply. Quantities have no type in the CRD, so that both
 `cpu: 0.5` and `cpu: 500m` pass, and a CRD's own rules cannot read such a field.
 The bounds are those of crds/src/bounds.rs. The patterns also bound the digits, so that
 quantity() and duration() cannot overflow.
@@ -45,7 +45,7 @@ spec:
     - name: {{ .path | replace "limits." "" }}
       expression: >-
         dyn(object).spec.?{{ .path | replace "." ".?" }}.optMap(v,
-        type(v) in [string, int, double] ? string(v) : '?').orValue('')
+        type(v) == string || type(v) == int || type(v) == double ? string(v) : '?').orValue('')
     {{- end }}
   validations:
     {{- range $sizes }}

@@ -1,7 +1,7 @@
 //! What each field may hold.
 //!
-//! Quantities and durations have no type, so a CRD's CEL cannot read them. The schema refuses what
-//! is plainly neither. A near miss, such as `512m` or `512MB`, goes on to the chart's admission
+//! Quantities have no type, so a CRD's CEL cannot read them. The schema refuses what is plainly no
+//! quantity or duration. A near miss, such as `512m` or `1d`, goes on to the chart's admission
 //! policy, which can answer with a hint.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSON;
@@ -19,6 +19,9 @@ const IMAGE_REFERENCE: &str = concat!(
     r"(:\w[\w.-]{0,127})?(@[a-z0-9]+:[0-9a-f]{32,})?$",
 );
 const ARGUMENT_LISTS: [&str; 3] = ["command", "args", "scriptArgs"];
+const QUANTITIES: [&str; 4] = ["limits.cpu", "limits.memory", "limits.disk", "limits.output"];
+const DURATIONS: [&str; 5] =
+    ["limits.timeout", "limits.cpuTime", "queueTimeout", "startTimeout", "ttlAfterFinished"];
 
 pub(super) fn constrain_spec(spec: &mut Schema) {
     image(spec);
@@ -146,14 +149,21 @@ fn total_size(spec: &mut Schema) {
 
 fn amounts(spec: &mut Schema) {
     let cores = |millicores: crate::Millicores| millicores.0 as f64 / 1000.0;
-    let limits = ["cpu", "memory", "disk", "output", "timeout", "cpuTime"];
-    let timers = ["queueTimeout", "startTimeout", "ttlAfterFinished"];
-    for path in
-        limits.map(|name| format!("limits.{name}")).into_iter().chain(timers.map(Into::into))
-    {
-        // The pattern applies to strings alone, and the minimum to numbers.
-        text(spec, &path, 32, STARTS_WITH_A_NUMBER);
-        field(spec, &path).minimum = Some(0.0);
+    // Each keyword applies to values of its own type alone.
+    for path in QUANTITIES.into_iter().chain(DURATIONS) {
+        text(spec, path, 32, STARTS_WITH_A_NUMBER);
+        field(spec, path).minimum = Some(0.0);
+    }
+    for path in QUANTITIES {
+        // A deeply nested value would be too much for the JSON parser of a whole watch.
+        let quantity = field(spec, path);
+        quantity.max_properties = Some(0);
+        quantity.max_items = Some(0);
+    }
+    for path in DURATIONS {
+        let duration = field(spec, path);
+        duration.x_kubernetes_preserve_unknown_fields = None;
+        duration.x_kubernetes_int_or_string = Some(true);
     }
     let cpu = field(spec, "limits.cpu");
     cpu.minimum = Some(cores(bounds::CPU.min));
