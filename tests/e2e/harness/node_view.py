@@ -53,7 +53,7 @@ class NodeView:
 
     @property
     def _list_cgroups(self) -> str:
-        return f"find {self._vms} -mindepth 1 -type d"
+        return f"for vms in {self._vms}; do find $vms -mindepth 1 -type d; done"
 
     def _lines(self, script: str) -> list[str]:
         # Processes and folders come and go while the script looks, so its complaints mean nothing.
