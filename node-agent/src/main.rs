@@ -1,1 +1,50 @@
-fn main() {}
+//! The agent on each node. It wires the libraries under `crates/` together, all but `client`.
+//!
+//! - `agent`: start-up and shutdown. `node`: the state that the parts below share.
+//! - `probe`, `label`, `lease`: whether the node can run VMs, who is told, and self-fencing.
+//! - `link`, `dispatch`: grants from the controller meet the watch of this node's runs.
+//! - `run`: one task for each run, from the pull to the final status. `vms`: where it gets its VM.
+//! - `journal`: what survives a crash, so that no run starts twice.
+#![forbid(unsafe_code)]
+
+mod agent;
+mod backoff;
+mod dispatch;
+mod flags;
+mod health;
+mod journal;
+mod label;
+mod lease;
+mod link;
+mod node;
+mod probe;
+mod request;
+mod run;
+#[cfg(test)]
+mod seeded;
+mod state_dir;
+mod uid;
+mod vms;
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use clap::Parser;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+fn main() -> anyhow::Result<()> {
+    let flags = flags::Flags::parse();
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.from_env_lossy())
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .init();
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(agent::run(flags));
+    // A thread that is stuck on a disk must not keep the process alive.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    Ok(result?)
+}

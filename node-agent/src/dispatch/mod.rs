@@ -1,0 +1,187 @@
+//! The one task that owns the table of runs: it feeds it, and carries out what it decides.
+
+mod seen;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use sandboxrun_rpc::HandBack;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+use tracing::{info, warn};
+
+#[cfg(test)]
+pub use self::seen::fake_seen;
+use self::seen::{Change, WATCH_TIMEOUT};
+pub use self::seen::{RunObject, Seen};
+use self::table::{Action, Conditions, Table};
+use crate::link::{FromLink, Holdings};
+use crate::node::until;
+use crate::run::{self, Context, Ended};
+use crate::uid::Uid;
+
+/// How long a grant waits for the watch. Then either its run is gone or the watch is stuck, and a
+/// new list settles both.
+const WATCH_PATIENCE: Duration = Duration::from_secs(3);
+/// Past this the link is dropped, and the next hello says the same in one message.
+const QUEUED_HAND_BACKS: usize = 4096;
+/// How long a stopping agent waits to see that the controller has taken back what it gave up.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct Dispatcher {
+    context: Arc<Context>,
+    table: Table,
+    tasks: JoinSet<(Uid, Ended)>,
+    /// Runs whose result an earlier agent left. Its journal may have been another.
+    kept: HashSet<Uid>,
+    hand_backs: Option<mpsc::Sender<HandBack>>,
+    /// The list that is arriving, and when it was begun.
+    list: Option<(Vec<Seen>, Instant)>,
+}
+
+impl Dispatcher {
+    pub fn new(context: Arc<Context>) -> Self {
+        Self {
+            context,
+            table: Table::default(),
+            tasks: JoinSet::new(),
+            kept: HashSet::new(),
+            hand_backs: None,
+            list: Some((Vec::new(), Instant::now())),
+        }
+    }
+
+    /// Returns when the agent is stopping and has no run left.
+    pub async fn run(mut self, mut link: mpsc::Receiver<FromLink>) {
+        let context = Arc::clone(&self.context);
+        let watch = || seen::changes(context.client.clone(), &context.node_name);
+        let mut changes = watch();
+        let mut leave_at = None;
+        loop {
+            let relist_at = match &self.list {
+                Some((_, begun)) => Some(*begun + WATCH_TIMEOUT),
+                None => self.table.waiting_since().map(|since| since + WATCH_PATIENCE),
+            };
+            let draining = context.node.borrow().draining;
+            if draining && self.tasks.is_empty() {
+                if self.table.is_empty() {
+                    return;
+                }
+                leave_at.get_or_insert_with(|| Instant::now() + LINGER);
+            }
+            tokio::select! {
+                Some(change) = changes.next() => self.take_change(change),
+                // Not during a list: `held` must be whole, and the list newer than every grant.
+                Some(message) = link.recv(), if self.list.is_none() => self.take_message(message),
+                Some(ended) = self.tasks.join_next() => match ended {
+                    Ok((uid, ended)) => self.take_ended(&uid, ended),
+                    Err(error) => std::panic::resume_unwind(error.into_panic()),
+                },
+                () = at(relist_at) => {
+                    changes = watch();
+                    self.take_change(Change::ListBegun);
+                }
+                () = until(&context.node, |state| state.draining), if !draining => {}
+                () = at(leave_at), if self.tasks.is_empty() => return,
+            }
+            self.act();
+        }
+    }
+
+    fn take_change(&mut self, change: Change) {
+        match change {
+            Change::ListBegun => self.list = Some((Vec::new(), Instant::now())),
+            Change::InList(seen) => {
+                if let Some((runs, _)) = &mut self.list {
+                    runs.push(seen);
+                }
+            }
+            Change::ListEnded => {
+                let Some((runs, _)) = self.list.take() else { return };
+                self.table.listed(runs);
+                if !self.context.node.borrow().listed {
+                    self.kept = self.context.journal.results.sweep(|uid| !self.table.contains(uid));
+                    self.context.node.send_modify(|state| state.listed = true);
+                }
+            }
+            Change::Shown(seen) => self.table.shown(seen),
+            Change::Left(uid) => self.table.left(&uid),
+        }
+    }
+
+    fn take_message(&mut self, message: FromLink) {
+        match message {
+            FromLink::Greeting(answer) => {
+                let (sender, hand_backs) = mpsc::channel(QUEUED_HAND_BACKS);
+                self.hand_backs = Some(sender);
+                let _ = answer.send(Holdings { held: self.table.held(), hand_backs });
+            }
+            FromLink::Grant(grant, now) => match Uid::parse(&grant.uid) {
+                Some(uid) => self.table.granted(uid, grant, now),
+                None => warn!(uid = ?grant.uid, "ignoring a grant whose UID is not one"),
+            },
+        }
+    }
+
+    fn take_ended(&mut self, uid: &Uid, ended: Ended) {
+        self.table.task_ended(uid, matches!(ended, Ended::Reported));
+        if let Ended::HandedBack(hand_back) = ended {
+            self.hand_back(hand_back);
+        }
+    }
+
+    fn act(&mut self) {
+        let context = Arc::clone(&self.context);
+        let state = context.node.borrow().clone();
+        let admits = state.admits();
+        let actions = self.table.decide(&Conditions {
+            capacity: state.capacity,
+            refusal: admits.as_ref().err().copied(),
+            may_have_started: &|uid| {
+                context.journal.may_have_started(uid) || self.kept.contains(uid)
+            },
+        });
+        for action in actions {
+            let context = Arc::clone(&context);
+            match (action, &admits) {
+                (Action::Start { grant, granted_at, seen }, Ok(tenure)) => {
+                    self.tasks.spawn(run::execute(
+                        context,
+                        seen,
+                        grant,
+                        granted_at,
+                        tenure.clone(),
+                    ));
+                }
+                (Action::Start { .. }, Err(_)) => unreachable!("a refusal starts nothing"),
+                (Action::Recover(seen), _) => drop(self.tasks.spawn(run::recover(context, seen))),
+                (Action::HandBack(hand_back), _) => self.hand_back(hand_back),
+            }
+        }
+        if state.listed {
+            context.journal.settle(|uid| !self.table.contains(uid));
+        }
+        let usage = self.table.usage();
+        if usage != (state.used, state.runs) {
+            context.node.send_modify(|state| (state.used, state.runs) = usage);
+        }
+    }
+
+    fn hand_back(&mut self, hand_back: HandBack) {
+        info!(uid = hand_back.uid, "handing a run back: {}", hand_back.why);
+        self.hand_backs.take_if(|link| link.try_send(hand_back).is_err());
+    }
+}
+
+async fn at(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,199 @@
+//! Where grants meet the watch: which runs start, which go back, and which the agent holds.
+//!
+//! A run starts only when its grant is here *and* the watch has reached the bind that the grant
+//! came from. So all that happened before the bind, such as the end of the run whose room this one
+//! takes, has been seen; and a run that the watch has shown to be over can never start again.
+
+use std::collections::{BTreeMap, HashSet};
+
+use sandboxrun_crds::{Bytes, Millicores, Resources};
+use sandboxrun_rpc::{Grant, HandBack};
+use sandboxrun_rules::placement::charge;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::seen::{Seen, Version};
+use crate::uid::Uid;
+
+#[derive(Default)]
+pub struct Table(BTreeMap<Uid, Entry>);
+
+#[derive(Default)]
+struct Entry {
+    /// Dropping the sender tells the run's task that the run has left.
+    seen: Option<watch::Sender<Seen>>,
+    waiting: Option<Waiting>,
+    work: Work,
+}
+
+struct Waiting {
+    grant: Box<Grant>,
+    since: Instant,
+    /// A list has been made since, so the bind will not be seen if it is not seen now.
+    outlived_list: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Work {
+    #[default]
+    Idle,
+    /// A task has the run, and this much of the node.
+    Busy(Resources),
+    /// The API server has the final status, and the watch has yet to say so.
+    Reported,
+}
+
+pub enum Action {
+    Start {
+        grant: Box<Grant>,
+        granted_at: Instant,
+        seen: watch::Receiver<Seen>,
+    },
+    /// The run may have started before, so it is only to be reported.
+    Recover(watch::Receiver<Seen>),
+    HandBack(HandBack),
+}
+
+/// What `Table::decide` must know of the node.
+pub struct Conditions<'a> {
+    pub capacity: Resources,
+    /// Why no run may start now.
+    pub refusal: Option<&'a str>,
+    pub may_have_started: &'a dyn Fn(&Uid) -> bool,
+}
+
+impl Table {
+    pub fn granted(&mut self, uid: Uid, grant: Box<Grant>, now: Instant) {
+        let waiting = Waiting { grant, since: now, outlived_list: false };
+        self.0.entry(uid).or_default().waiting = Some(waiting);
+    }
+
+    pub fn shown(&mut self, seen: Seen) {
+        let entry = self.0.entry(seen.uid.clone()).or_default();
+        match &entry.seen {
+            Some(sender) => drop(sender.send_replace(seen)),
+            None => entry.seen = Some(watch::Sender::new(seen)),
+        }
+    }
+
+    pub fn left(&mut self, uid: &Uid) {
+        if let Some(entry) = self.0.get_mut(uid) {
+            entry.seen = None;
+        }
+    }
+
+    /// Takes a list that was asked for after the last grant arrived.
+    pub fn listed(&mut self, runs: Vec<Seen>) {
+        let present: HashSet<_> = runs.iter().map(|seen| seen.uid.clone()).collect();
+        for (uid, entry) in &mut self.0 {
+            entry.seen.take_if(|_| !present.contains(uid));
+            if let Some(waiting) = &mut entry.waiting {
+                waiting.outlived_list = true;
+            }
+            if entry.work == Work::Reported {
+                entry.work = Work::Idle;
+            }
+        }
+        runs.into_iter().for_each(|seen| self.shown(seen));
+    }
+
+    pub fn task_ended(&mut self, uid: &Uid, reported: bool) {
+        if let Some(entry) = self.0.get_mut(uid) {
+            entry.work = if reported { Work::Reported } else { Work::Idle };
+        }
+    }
+
+    /// To be called after each change.
+    pub fn decide(&mut self, conditions: &Conditions) -> Vec<Action> {
+        let (mut used, _) = self.usage();
+        let mut actions = Vec::new();
+        self.0.retain(|uid, entry| {
+            if entry.work == Work::Reported && entry.seen.is_none() {
+                entry.work = Work::Idle;
+            }
+            if entry.work == Work::Idle {
+                actions.extend(entry.decide(uid, conditions, &mut used));
+            }
+            entry.seen.is_some() || entry.is_held()
+        });
+        actions
+    }
+
+    /// Every run that may yet start here, or that may have and whose end the watch has not shown.
+    pub fn held(&self) -> Vec<String> {
+        self.0.iter().filter(|(_, entry)| entry.is_held()).map(|(uid, _)| uid.to_string()).collect()
+    }
+
+    pub fn contains(&self, uid: &Uid) -> bool {
+        self.0.contains_key(uid)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// When the oldest grant arrived whose bind the watch has not shown.
+    pub fn waiting_since(&self) -> Option<Instant> {
+        let waiting = self.0.values().filter_map(|entry| entry.waiting.as_ref());
+        waiting.filter(|waiting| !waiting.outlived_list).map(|waiting| waiting.since).min()
+    }
+
+    /// What the runs take that the controller also counts, and their number.
+    pub fn usage(&self) -> (Resources, u32) {
+        let mut usage = (Resources::default(), 0);
+        for entry in self.0.values() {
+            if let (Work::Busy(charged), Some(_)) = (entry.work, &entry.seen) {
+                usage = (sum(usage.0, charged), usage.1 + 1);
+            }
+        }
+        usage
+    }
+}
+
+impl Entry {
+    fn is_held(&self) -> bool {
+        self.waiting.is_some() || self.work != Work::Idle
+    }
+
+    fn decide(&mut self, uid: &Uid, node: &Conditions, used: &mut Resources) -> Option<Action> {
+        if (node.may_have_started)(uid) {
+            // Never handed back, since the controller would then place it again.
+            self.waiting.take_if(|waiting| waiting.outlived_list || self.seen.is_some());
+            let seen = self.seen.as_ref()?.subscribe();
+            self.work = Work::Busy(Resources::default());
+            return Some(Action::Recover(seen));
+        }
+
+        let waiting = self.waiting.take()?;
+        let bind = Version::parse(&waiting.grant.resource_version);
+        let seen =
+            self.seen.as_ref().filter(|seen| bind.is_some_and(|at| seen.borrow().version >= at));
+        let charged = charge(&waiting.grant.run.limits);
+        let total = sum(*used, charged);
+        let fits = total.cpu <= node.capacity.cpu && total.memory <= node.capacity.memory;
+        let why = match (node.refusal, seen) {
+            (Some(refusal), _) => refusal,
+            (None, Some(seen)) if fits => {
+                let (grant, granted_at, seen) = (waiting.grant, waiting.since, seen.subscribe());
+                self.work = Work::Busy(charged);
+                *used = total;
+                return Some(Action::Start { grant, granted_at, seen });
+            }
+            (None, Some(_)) => "it does not fit on the node",
+            (None, None) if waiting.outlived_list => "it is no longer bound to the node",
+            (None, None) => {
+                self.waiting = Some(waiting);
+                return None;
+            }
+        };
+        let hand_back = HandBack { uid: uid.to_string(), grant: waiting.grant.id, why: why.into() };
+        Some(Action::HandBack(hand_back))
+    }
+}
+
+fn sum(a: Resources, b: Resources) -> Resources {
+    Resources {
+        cpu: Millicores(a.cpu.0.saturating_add(b.cpu.0)),
+        memory: Bytes(a.memory.0.saturating_add(b.memory.0)),
+    }
+}

@@ -1,0 +1,191 @@
+//! The link to the leading controller: found through its Lease, and made again whenever it breaks.
+
+use std::convert::Infallible;
+use std::io;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
+use kube::runtime::watcher::{self, Event, watcher};
+use sandboxrun_rpc::message::MAX_OFFERED_IMAGES;
+use sandboxrun_rpc::{Endpoint, Grant, HandBack, Hello, LEADER_LEASE, LinkError, Offer, Secret};
+use sandboxrun_rpc::{ToAgent, ToController, connect};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, MissedTickBehavior, interval};
+use tracing::{info, warn};
+
+use crate::backoff::Backoff;
+use crate::node::Fitness;
+use crate::run::Context;
+
+/// A change of leader takes less than this, and is not worth a report.
+const QUIET_OUTAGE: Duration = Duration::from_secs(20);
+const IMAGE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// To the dispatcher, in order: so a greeting is answered after every grant of the old link.
+pub enum FromLink {
+    Greeting(oneshot::Sender<Holdings>),
+    Grant(Box<Grant>, Instant),
+}
+
+/// What a new link begins with.
+pub struct Holdings {
+    pub held: Vec<String>,
+    /// Runs given up since `held` was listed.
+    pub hand_backs: mpsc::Receiver<HandBack>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Broken {
+    #[error("no controller leads")]
+    NoLeader,
+    #[error("the leader has changed")]
+    NewLeader,
+    #[error("cannot read --link-token-file: {0}")]
+    Token(io::Error),
+    #[error("too many hand-backs are waiting")]
+    Backlog,
+    #[error("the agent is stopping")]
+    Stopping,
+    #[error(transparent)]
+    Link(#[from] LinkError),
+}
+
+pub struct Linker {
+    pub context: Arc<Context>,
+    pub leases: Api<Lease>,
+    pub token_file: PathBuf,
+    pub dispatcher: mpsc::Sender<FromLink>,
+}
+
+impl Linker {
+    pub async fn run(self) {
+        let leader = watch::Sender::new(None);
+        tokio::join!(self.follow_leader(&leader), self.stay_linked(leader.subscribe()));
+    }
+
+    async fn follow_leader(&self, leader: &watch::Sender<Option<Endpoint>>) {
+        let selector = format!("metadata.name={LEADER_LEASE}");
+        let config = watcher::Config::default().fields(&selector).timeout(60);
+        let mut events = pin!(watcher(self.leases.clone(), config));
+        let mut backoff = Backoff::for_requests();
+        while let Some(event) = events.next().await {
+            let endpoint = match event {
+                Ok(Event::Apply(lease) | Event::InitApply(lease)) => Endpoint::from_lease(&lease),
+                Ok(Event::Delete(_)) => None,
+                Ok(Event::Init | Event::InitDone) => continue,
+                Err(error) => {
+                    warn!("cannot watch the controller's Lease: {error}");
+                    backoff.pause().await;
+                    continue;
+                }
+            };
+            backoff.reset();
+            leader.send_if_modified(|known| std::mem::replace(known, endpoint) != *known);
+        }
+    }
+
+    async fn stay_linked(&self, mut leader: watch::Receiver<Option<Endpoint>>) {
+        let mut backoff = Backoff::for_requests();
+        let mut down_since = Instant::now();
+        loop {
+            let endpoint = leader.borrow_and_update().clone();
+            let mut linked_at = None;
+            let Err(why) = tokio::select! {
+                broken = self.converse(endpoint.as_ref(), &mut linked_at) => broken,
+                _ = leader.changed() => Err(Broken::NewLeader),
+            };
+            if let Some(linked_at) = linked_at {
+                info!("the link to the controller ended: {why}");
+                down_since = Instant::now();
+                // A link that breaks at once must not be made again at once, for ever.
+                if linked_at.elapsed() > Duration::from_secs(1) {
+                    backoff.reset();
+                }
+            } else if down_since.elapsed() > QUIET_OUTAGE {
+                warn!("cannot reach the controller: {why}");
+                self.context.node.send_modify(|state| state.link_error = Some(why.to_string()));
+            }
+            if !matches!(why, Broken::NewLeader) {
+                tokio::select! {
+                    () = backoff.pause() => continue,
+                    _ = leader.changed() => {}
+                }
+            }
+            backoff.reset();
+        }
+    }
+
+    async fn converse(
+        &self,
+        endpoint: Option<&Endpoint>,
+        linked_at: &mut Option<Instant>,
+    ) -> Result<Infallible, Broken> {
+        let endpoint = endpoint.ok_or(Broken::NoLeader)?;
+        let (ask, answer) = oneshot::channel();
+        self.dispatcher.send(FromLink::Greeting(ask)).await.map_err(|_| Broken::Stopping)?;
+        let Holdings { held, mut hand_backs } = answer.await.map_err(|_| Broken::Stopping)?;
+        let token = tokio::fs::read_to_string(&self.token_file).await.map_err(Broken::Token)?;
+        let mut node = self.context.node.subscribe();
+        let mut offered = self.offer(self.cached_images());
+        let hello = Hello {
+            token: Secret::new(token.trim()),
+            node_name: self.context.node_name.clone(),
+            journal_id: self.context.journal.id(),
+            held,
+            offer: offered.clone(),
+        };
+        let mut link = connect(endpoint, &hello).await?;
+        info!("linked to the controller at {}", endpoint.address);
+        *linked_at = Some(Instant::now());
+        self.context.node.send_modify(|state| state.link_error = None);
+
+        let mut image_check = interval(IMAGE_CHECK_INTERVAL);
+        image_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let images = tokio::select! {
+                            // The offer goes first, so that a run is not placed here again when it comes back.
+                            biased;
+                            _ = node.changed() => offered.images.clone(),
+                            _ = image_check.tick() => self.cached_images(),
+                            hand_back = hand_backs.recv() => {
+                                link.send(&ToController::HandBack(hand_back.ok_or(Broken::Backlog)?)).await?;
+            continue;
+                            }
+                            message = link.recv() => {
+                                let ToAgent::Grant(grant) = message?;
+                                let grant = FromLink::Grant(grant, Instant::now());
+                                self.dispatcher.send(grant).await.map_err(|_| Broken::Stopping)?;
+                                continue;
+                            }
+                        };
+            let offer = self.offer(images);
+            if offer != offered {
+                link.send(&ToController::Offer(offer.clone())).await?;
+                offered = offer;
+            }
+        }
+    }
+
+    fn cached_images(&self) -> Vec<String> {
+        let names = self.context.images.cached().into_iter().flat_map(|image| image.names);
+        let mut images: Vec<_> = names.take(MAX_OFFERED_IMAGES).collect();
+        images.sort_unstable();
+        images
+    }
+
+    fn offer(&self, images: Vec<String>) -> Offer {
+        let state = self.context.node.borrow();
+        Offer {
+            usable: state.fitness == Fitness::Fit && state.tenure.is_some(),
+            draining: state.draining,
+            cpu_millis: state.capacity.cpu.0,
+            memory_bytes: state.capacity.memory.0,
+            images,
+        }
+    }
+}
