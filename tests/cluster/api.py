@@ -74,6 +74,10 @@ class Api:
         With no resourceVersion, it starts with an ADDED event for each object that exists.
         """
         deadline = time.monotonic() + timeout
+        if "resourceVersion" not in query:
+            listing = self.get(path, **query)
+            query["resourceVersion"] = listing["metadata"]["resourceVersion"]
+            yield from ({"type": "ADDED", "object": item} for item in listing["items"])
         while (left := math.ceil(deadline - time.monotonic())) > 0:
             query.update(watch="true", timeoutSeconds=str(left))
             with self._open("GET", path, query=query, timeout=left + 60) as response:

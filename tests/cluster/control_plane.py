@@ -69,6 +69,8 @@ def _etcd_flags() -> dict[str, object]:
         "listen-peer-urls": peers,
         "initial-advertise-peer-urls": peers,
         "initial-cluster": f"default={peers}",
+        # This etcd is too old to tell its revision on request, and some watches wait for that.
+        "experimental-watch-progress-notify-interval": "1s",
         "logger": "zap",
         "log-level": "error",
         **tls,

@@ -107,7 +107,10 @@ class PodWorker:
     def _report(self, container: Container, ready: bool) -> None:
         if container.ready != ready:
             condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": _now()}
-            status = {"phase": "Running", "conditions": [condition]}
+            spec = container.pod["spec"]["containers"][0]
+            state = {"running": {}} if ready else {"waiting": {"reason": "Restarting"}}
+            process = {"name": spec["name"], "image": spec["image"], "ready": ready, "state": state}
+            status = {"phase": "Running", "conditions": [condition], "containerStatuses": [process]}
             self._api.patch(f"{_path(container.pod)}/status", {"status": status})
             container.ready = ready
 
