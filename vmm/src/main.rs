@@ -1,1 +1,53 @@
-fn main() {}
+//! One VM in one jailed process, driven by the node agent over its standard input.
+//!
+//! - `control`: the agent's commands. `jail`: namespaces, uid, Landlock and seccomp.
+//! - `machine`: the VM, with its `memory`, its `vcpu` threads and its `devices`.
+//! - `arch`: all that is particular to x86-64.
+//!
+//! Saved state is plain data apart from live resources: each part has a `State`, and a way from
+//! one to the other. May depend on `protocol` alone; no tokio, no kube.
+
+#![allow(unsafe_code)]
+
+mod arch;
+mod control;
+mod devices;
+mod error;
+mod jail;
+mod machine;
+mod memory;
+mod vcpu;
+
+use control::Control;
+use error::{Error, Result};
+use machine::Machine;
+use sandboxrun_protocol::vmm::{Command, Reply};
+
+fn main() {
+    // A thread that panics must take the whole VM with it.
+    std::panic::set_hook(Box::new(|panic| error::exit(1, panic)));
+    let control = Control::from_stdin();
+    if let Err(error) = run(&control) {
+        let _ = control.reply(&Reply::Failed { message: error.to_string() });
+        error::exit(1, error);
+    }
+    // The agent has gone, and nothing outlives it.
+    error::exit(0, "the agent hung up");
+}
+
+fn run(control: &Control) -> Result<()> {
+    let Some((Command::Jail { uid, cgroups }, doors)) = control.receive()? else {
+        return Err(Error::OutOfTurn);
+    };
+    jail::enter(uid, cgroups, doors)?;
+    control.reply(&Reply::Done)?;
+
+    let machine = match control.receive()? {
+        Some((Command::Boot { vcpus, memory_bytes }, files)) => {
+            Machine::boot(vcpus, memory_bytes, files)?
+        }
+        Some(_) => return Err(Error::OutOfTurn),
+        None => return Ok(()),
+    };
+    machine.serve(control)
+}

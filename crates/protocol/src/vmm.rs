@@ -1,0 +1,55 @@
+//! The conversation between the agent and one VMM.
+//!
+//! The VMM's standard input is a `SOCK_SEQPACKET` socket. Each packet is one JSON message, and the
+//! descriptors that a command names travel with it. The VMM opens nothing by itself. Its standard
+//! error is a pipe that takes the guest's console and the VMM's own last words.
+
+use serde::{Deserialize, Serialize};
+
+/// The largest packet, either way.
+pub const MAX_PACKET: usize = 4096;
+/// The most descriptors that one packet carries.
+pub const MAX_DESCRIPTORS: usize = 32;
+/// The unit of guest memory and of both disks.
+pub const BLOCK_SIZE: u64 = 4096;
+/// The most vCPUs that the guest kernel is built for.
+pub const MAX_VCPUS: u8 = 32;
+
+/// The guest kernel's command line, less the device table. It holds nothing of a run.
+pub const KERNEL_ARGUMENTS: &str = "earlyprintk=ttyS0,115200,keep loglevel=1 reboot=t panic=-1 \
+    oops=panic swiotlb=noforce cryptomgr.notests rcupdate.rcu_expedited=1 tsc=reliable";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Command {
+    /// Always first. The launcher forks the VMM as a child of the agent, prints its process id
+    /// and exits; the VMM jails itself and answers [`Reply::Done`].
+    ///
+    /// Descriptors: the cgroup's folder under v2; each hierarchy's `tasks` file under v1.
+    Jail { uid: u32, cgroups: CgroupVersion },
+    /// Boots a kernel. Answered by [`Reply::Done`].
+    ///
+    /// Descriptors: the KVM device, the kernel, the initramfs, the image, an empty file that takes
+    /// the guest's writes to its scratch disk, and that disk's layers from the bottom up.
+    Boot { vcpus: u8, memory_bytes: u64 },
+    /// Joins a stream socket to a guest port once init listens. Not answered: a refusal closes it.
+    ///
+    /// Descriptors: the socket.
+    Connect { port: u32 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CgroupVersion {
+    V1,
+    V2,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Failed { message: String },
+}
+
+/// The VMM's exit code when the guest reset its machine, as a kernel panic does.
+pub const EXIT_GUEST_RESET: i32 = 10;
+/// The VMM's exit code when KVM could not go on with what the guest did.
+pub const EXIT_GUEST_FAULT: i32 = 11;

@@ -1,0 +1,240 @@
+//! The agent's hold on one VMM process: starting it, commanding it, and making sure that it is gone.
+
+use std::fs::File;
+use std::io::{self, IoSlice, Read};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use nix::fcntl::OFlag;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
+use nix::unistd::Pid;
+use sandboxrun_protocol::vmm::{Command, EXIT_GUEST_FAULT, EXIT_GUEST_RESET, MAX_PACKET, Reply};
+use tokio::io::Interest;
+use tokio::net::{UnixDatagram, UnixStream};
+use tokio::sync::oneshot;
+
+use crate::cgroup::Cgroup;
+use crate::outcome::one_line;
+use crate::{Error, Verdict};
+
+/// How long after a guest hangs up its VMM may take to exit, if the guest has died.
+const INQUEST_PATIENCE: Duration = Duration::from_secs(3);
+
+type Order = (u32, Cgroup, oneshot::Sender<Result<(Process, OwnedFd), Error>>);
+
+/// Starts VMMs from one lasting thread: the kernel kills a VMM when the thread that started it ends.
+pub(crate) struct Launcher {
+    orders: mpsc::Sender<Order>,
+}
+
+impl Launcher {
+    pub fn new(program: PathBuf) -> Self {
+        let (orders, inbox) = mpsc::channel::<Order>();
+        std::thread::spawn(move || {
+            for (uid, cgroup, done) in inbox {
+                let _ = done.send(fork(&program, uid, cgroup));
+            }
+        });
+        Self { orders }
+    }
+
+    /// Gives a VMM that is in its cgroup and its jail, and has no VM yet.
+    pub async fn launch(&self, uid: u32, cgroup: Cgroup) -> Result<Vmm, Error> {
+        let (done, forked) = oneshot::channel();
+        let _ = self.orders.send((uid, cgroup, done));
+        let (process, control) = forked.await.map_err(|e| Error::Vmm(io::Error::other(e)))??;
+        // A packet socket reads and writes as a datagram socket does.
+        let control = std::os::unix::net::UnixDatagram::from(control);
+        control.set_nonblocking(true).map_err(Error::Vmm)?;
+        let control = UnixDatagram::from_std(control).map_err(Error::Vmm)?;
+        let vmm = Vmm { process, control, _launcher: self.orders.clone() };
+        vmm.reply().await?.map_err(Error::Jail)?;
+        Ok(vmm)
+    }
+}
+
+fn fork(program: &Path, uid: u32, cgroup: Cgroup) -> Result<(Process, OwnedFd), Error> {
+    let failed = |errno: nix::Error| Error::Vmm(errno.into());
+    let (control, theirs) =
+        socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)
+            .map_err(failed)?;
+    // Nobody reads the console until the VMM is dead, so the pipe's capacity is its bound.
+    let (console, stderr) =
+        nix::unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).map_err(failed)?;
+    let (cgroups, doors) = cgroup.doors()?;
+    send(&control, &Command::Jail { uid, cgroups }, &doors).map_err(Error::Vmm)?;
+
+    let launched = std::process::Command::new(program)
+        .env_clear()
+        .stdin(theirs)
+        .stdout(Stdio::piped())
+        .stderr(stderr)
+        .output()
+        .map_err(|source| Error::File { path: program.into(), source })?;
+    let mut console = File::from(console);
+    let Ok(pid @ 2..) = String::from_utf8_lossy(&launched.stdout).trim().parse() else {
+        return Err(Error::Jail(last_words(&mut console)));
+    };
+    Ok((Process { pid: Pid::from_raw(pid), cgroup, console, gone: None }, control))
+}
+
+fn send(control: &impl AsRawFd, command: &Command, files: &[impl AsFd]) -> io::Result<()> {
+    let packet = serde_json::to_vec(command)?;
+    let descriptors: Vec<_> = files.iter().map(|file| file.as_fd().as_raw_fd()).collect();
+    let rights = [ControlMessage::ScmRights(&descriptors)];
+    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+    socket::sendmsg::<()>(control.as_raw_fd(), &[IoSlice::new(&packet)], &rights, flags, None)?;
+    Ok(())
+}
+
+/// The kernel's panic message if there is one, else the last line on the console.
+fn last_words(console: &mut File) -> String {
+    let mut bytes = Vec::new();
+    let _ = console.take(64 * 1024).read_to_end(&mut bytes);
+    let text = String::from_utf8_lossy(&bytes);
+    tracing::debug!(console = ?text, "the VMM's last words");
+    let panic = text.lines().find_map(|line| line.find("Kernel panic").map(|at| &line[at..]));
+    one_line(panic.or(text.lines().next_back()).unwrap_or("it left no message"))
+}
+
+pub(crate) struct Vmm {
+    process: Process,
+    control: UnixDatagram,
+    /// Keeps the thread that started it alive.
+    _launcher: mpsc::Sender<Order>,
+}
+
+/// Why a guest's connection closed.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Death {
+    #[error("{0}")]
+    Guest(String),
+    #[error("{0}")]
+    Vmm(String),
+}
+
+impl From<Death> for Verdict {
+    fn from(death: Death) -> Self {
+        match death {
+            Death::Guest(cause) => Self::GuestCrashed(cause),
+            Death::Vmm(cause) => Self::Broken(cause),
+        }
+    }
+}
+
+impl Vmm {
+    /// Sends a command and awaits the answer. The inner error is the VMM's refusal.
+    pub async fn call(
+        &self,
+        command: &Command,
+        files: &[&File],
+    ) -> Result<Result<(), String>, Error> {
+        self.send(command, files).await?;
+        self.reply().await
+    }
+
+    /// A stream to a vsock port of the guest.
+    pub async fn connect(&self, port: u32) -> Result<UnixStream, Error> {
+        let (ours, theirs) = UnixStream::pair().map_err(Error::Vmm)?;
+        self.send(&Command::Connect { port }, &[theirs]).await?;
+        Ok(ours)
+    }
+
+    async fn send(&self, command: &Command, files: &[impl AsFd]) -> Result<(), Error> {
+        let sent =
+            self.control.async_io(Interest::WRITABLE, || send(&self.control, command, files));
+        sent.await.map_err(Error::Vmm)
+    }
+
+    async fn reply(&self) -> Result<Result<(), String>, Error> {
+        let packet = self.receive().await.map_err(Error::Vmm)?;
+        match serde_json::from_slice(&packet) {
+            Ok(Reply::Done) => Ok(Ok(())),
+            Ok(Reply::Failed { message }) => Ok(Err(one_line(&message))),
+            Err(_) => Err(Error::Vmm(io::Error::other("it ended without an answer"))),
+        }
+    }
+
+    /// One packet; an empty one when the VMM has exited.
+    async fn receive(&self) -> io::Result<Vec<u8>> {
+        let mut packet = vec![0; MAX_PACKET];
+        let length = self.control.recv(&mut packet).await?;
+        packet.truncate(length);
+        Ok(packet)
+    }
+
+    /// Finds out why the guest hung up, and ends the VM if it has not ended.
+    pub async fn inquest(&mut self) -> Death {
+        let exited = tokio::time::timeout(INQUEST_PATIENCE, self.receive()).await.is_ok();
+        self.kill();
+        if !exited {
+            return Death::Guest("its init closed the connection".into());
+        }
+        let pid = self.process.pid;
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+        let status = tokio::task::spawn_blocking(move || waitid(Id::Pid(pid), flags)).await;
+        let words = last_words(&mut self.process.console);
+        match status {
+            Ok(Ok(WaitStatus::Exited(_, EXIT_GUEST_RESET | EXIT_GUEST_FAULT))) => {
+                Death::Guest(words)
+            }
+            Ok(Ok(WaitStatus::Signaled(_, signal, _))) => {
+                Death::Vmm(format!("the VMM was killed by {signal}"))
+            }
+            _ => Death::Vmm(format!("the VMM failed: {words}")),
+        }
+    }
+
+    pub fn cgroup(&self) -> &Cgroup {
+        &self.process.cgroup
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.process.pid.as_raw()
+    }
+
+    pub fn kill(&self) {
+        self.process.kill();
+    }
+
+    pub async fn destroy(mut self) {
+        let (gone, wait) = oneshot::channel();
+        self.process.gone = Some(gone);
+        drop(self);
+        let _ = wait.await;
+    }
+}
+
+/// A child that only its `Drop` reaps, so that its id cannot come to name another process.
+struct Process {
+    pid: Pid,
+    cgroup: Cgroup,
+    console: File,
+    /// Dropped once the process and its cgroup are gone.
+    gone: Option<oneshot::Sender<()>>,
+}
+
+impl Process {
+    fn kill(&self) {
+        let _ = kill(self.pid, Signal::SIGKILL);
+        // Giving back its memory is charged to the VMM too, and must not crawl.
+        self.cgroup.lift_cpu_limit();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        let (pid, cgroup, gone) = (self.pid, std::mem::take(&mut self.cgroup), self.gone.take());
+        std::thread::spawn(move || {
+            let _ = waitpid(pid, None);
+            drop(cgroup);
+            drop(gone);
+        });
+    }
+}

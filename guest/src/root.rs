@@ -1,0 +1,104 @@
+//! The root file system: the scratch disk over the image, with what a container has mounted on it.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, symlink};
+
+use nix::mount::MsFlags;
+use nix::sys::stat::{Mode, umask};
+use sandboxrun_protocol::guest::SCRIPT_DIR;
+
+use crate::error::{Context, Result};
+use crate::machine::HOSTNAME;
+
+const IMAGE_DEVICE: &str = "/dev/vda";
+const SCRATCH_DEVICE: &str = "/dev/vdb";
+
+pub const INERT: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV).union(MsFlags::MS_NOEXEC);
+
+/// Mounts a file system that has no device.
+pub fn mount(kind: &str, target: &str, flags: MsFlags, options: &str) -> Result<()> {
+    mount_device(kind, kind, target, flags, options)
+}
+
+fn mount_device(
+    device: &str,
+    kind: &str,
+    target: &str,
+    flags: MsFlags,
+    options: &str,
+) -> Result<()> {
+    nix::mount::mount(Some(device), target, Some(kind), flags, Some(options))
+        .to(format_args!("mount {kind} on {target}"))
+}
+
+/// Binds, moves or remounts, as the flags say.
+pub fn graft(source: &str, target: &str, flags: MsFlags) -> Result<()> {
+    nix::mount::mount(Some(source), target, None::<&str>, flags, None::<&str>)
+        .to(format_args!("mount {source} on {target}"))
+}
+
+fn folder(path: &str, mode: u32) -> Result<()> {
+    DirBuilder::new().mode(mode).create(path).to(format_args!("create {path}"))
+}
+
+pub fn assemble() -> Result<()> {
+    umask(Mode::empty());
+    for path in ["/image", "/scratch", "/next"] {
+        folder(path, 0o755)?;
+    }
+    mount_device(IMAGE_DEVICE, "erofs", "/image", MsFlags::MS_RDONLY, "")?;
+    let untended = "noinit_itable,no_prefetch_block_bitmaps,noblock_validity";
+    mount_device(SCRATCH_DEVICE, "ext4", "/scratch", MsFlags::MS_NOATIME, untended)?;
+    folder("/scratch/upper", 0o755)?;
+    folder("/scratch/work", 0o700)?;
+    write_fixtures()?;
+    let layers = "lowerdir=/fixtures:/image,upperdir=/scratch/upper,workdir=/scratch/work,\
+                  xino=on,redirect_dir=on,uuid=null";
+    mount("overlay", "/next", MsFlags::MS_NOATIME, layers)?;
+
+    graft("/dev", "/next/dev", MsFlags::MS_MOVE)?;
+    nix::unistd::chdir("/next").to("enter the new root")?;
+    graft(".", "/", MsFlags::MS_MOVE)?;
+    nix::unistd::chroot(".").to("enter the new root")?;
+    mount_kernel_filesystems()
+}
+
+/// A thin layer above the image with our mount points and files. As a layer it writes nothing to
+/// the disk, and it replaces whatever the image has at those names, links included.
+fn write_fixtures() -> Result<()> {
+    for path in ["", "/dev", "/etc", "/proc", "/sys", SCRIPT_DIR] {
+        folder(&format!("/fixtures{path}"), 0o755)?;
+    }
+    folder("/fixtures/tmp", 0o1777)?;
+    folder("/fixtures/out", 0o1777)?;
+    let hosts =
+        format!("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n127.0.1.1\t{HOSTNAME}\n");
+    // With no name server listed, clients ask loopback and are refused at once.
+    let files =
+        [("hosts", hosts), ("hostname", format!("{HOSTNAME}\n")), ("resolv.conf", String::new())];
+    // From here on the mask is the one that programs inherit.
+    umask(Mode::from_bits_truncate(0o022));
+    for (name, text) in files {
+        fs::write(format!("/fixtures/etc/{name}"), text).to(format_args!("write /etc/{name}"))?;
+    }
+    Ok(())
+}
+
+fn mount_kernel_filesystems() -> Result<()> {
+    mount("proc", "/proc", INERT, "")?;
+    mount("sysfs", "/sys", INERT, "")?;
+    mount("cgroup2", crate::cgroup::ROOT, INERT, "")?;
+    for path in ["/dev/pts", "/dev/shm", "/dev/mqueue"] {
+        folder(path, 0o755)?;
+    }
+    let no_programs = MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC;
+    mount("devpts", "/dev/pts", no_programs, "ptmxmode=0666,mode=0620,gid=5")?;
+    // What it holds counts against the program's memory, so that is its bound.
+    mount("tmpfs", "/dev/shm", MsFlags::MS_NOSUID | MsFlags::MS_NODEV, "mode=1777,size=100%")?;
+    mount("mqueue", "/dev/mqueue", INERT, "")?;
+    for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
+        symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))
+            .to(format_args!("link /dev/{name}"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! The x86-64 machine: KVM's own interrupt controllers and clock, and no timer chip, PCI or BIOS.
+
+mod boot;
+mod cpuid;
+mod mptable;
+
+pub use boot::load_linux;
+use kvm_bindings::{KVM_MAX_CPUID_ENTRIES, kvm_irq_level};
+use kvm_ioctls::{Cap, Kvm, VcpuFd, VmFd};
+
+use crate::error::{Error, Named, Result};
+
+pub const SECCOMP_ARCH: seccompiler::TargetArch = seccompiler::TargetArch::x86_64;
+
+/// RAM stops here and goes on at 4 GiB. The hole holds our devices, and then KVM's.
+pub const DEVICE_BASE: u64 = 3 << 30;
+/// The interrupt of the first device. Those below it are a PC's legacy ones.
+pub const FIRST_IRQ: u32 = 5;
+/// Where the guest's early console writes.
+pub const CONSOLE_PORT: u16 = 0x3f8;
+
+const HIGH_RAM: u64 = 4 << 30;
+/// Three pages that Intel's virtualization needs for itself.
+const TSS_ADDRESS: usize = 0xfffb_d000;
+
+const fn kvm_ioctl(direction: u64, number: u64, size: usize) -> u64 {
+    direction << 30 | (size as u64) << 16 | 0xae << 8 | number
+}
+
+const KVM_RUN: u64 = kvm_ioctl(0, 0x80, 0);
+const KVM_IRQ_LINE: u64 = kvm_ioctl(1, 0x61, size_of::<kvm_irq_level>());
+
+/// What each thread may ask of KVM once the guest runs.
+pub const MAIN_IOCTLS: &[u64] = &[KVM_IRQ_LINE];
+pub const VCPU_IOCTLS: &[u64] = &[KVM_RUN, KVM_IRQ_LINE];
+
+/// The guest addresses and sizes that `bytes` of RAM take, in order.
+pub fn ram_ranges(bytes: u64) -> impl Iterator<Item = (u64, u64)> {
+    let low = bytes.min(DEVICE_BASE);
+    [(0, low), (HIGH_RAM, bytes - low)].into_iter().filter(|&(_, size)| size > 0)
+}
+
+pub fn create_cpus(kvm: &Kvm, vm: &VmFd, count: u8) -> Result<Vec<VcpuFd>> {
+    if !kvm.check_extension(Cap::TscDeadlineTimer) {
+        return Err(Error::Unsupported("KVM's TSC deadline timer"));
+    }
+    vm.set_tss_address(TSS_ADDRESS).named("KVM_SET_TSS_ADDR")?;
+    vm.create_irq_chip().named("KVM_CREATE_IRQCHIP")?;
+    let supported =
+        kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES).named("KVM_GET_SUPPORTED_CPUID")?;
+    let create = |id: u8| {
+        let vcpu = vm.create_vcpu(id.into()).named("KVM_CREATE_VCPU")?;
+        let mut features = supported.clone();
+        features.as_mut_slice().iter_mut().for_each(|leaf| cpuid::tailor(leaf, id));
+        vcpu.set_cpuid2(&features).named("KVM_SET_CPUID2")?;
+        boot::set_firmware_msrs(&vcpu)?;
+        Ok(vcpu)
+    };
+    (0..count).map(create).collect()
+}
+
+/// Raises an edge-triggered interrupt.
+pub fn pulse(vm: &VmFd, irq: u32) {
+    // It fails only for a line that does not exist.
+    let _ = vm.set_irq_line(irq, true).and_then(|()| vm.set_irq_line(irq, false));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ram_leaves_the_device_hole_free() {
+        assert_eq!(ram_ranges(3 << 30).collect::<Vec<_>>(), [(0, 3 << 30)]);
+        assert_eq!(ram_ranges(5 << 30).collect::<Vec<_>>(), [(0, 3 << 30), (4 << 30, 2 << 30)]);
+    }
+}

@@ -1,0 +1,84 @@
+//! The block device (virtio 1.2, section 5.2).
+//!
+//! It offers no flush: what a guest writes needs to last only as long as its VM, or until a
+//! checkpoint, which is synced as a whole.
+
+mod disk;
+#[cfg(test)]
+mod tests;
+
+pub use disk::Disk;
+use sandboxrun_protocol::vmm::BLOCK_SIZE;
+use virtio_bindings::virtio_blk::*;
+use virtio_bindings::virtio_ids::VIRTIO_ID_BLOCK;
+use virtio_queue::{Queue, QueueT};
+use vm_memory::GuestMemoryMmap;
+
+use super::chain::{Buffers, Chain};
+use super::{Device, QUEUE_SIZE};
+
+const SECTORS_PER_BLOCK: u64 = BLOCK_SIZE / 512;
+
+pub struct Block {
+    disk: Disk,
+}
+
+impl Block {
+    pub fn new(disk: Disk) -> Self {
+        Self { disk }
+    }
+
+    /// Gives the status byte.
+    fn serve(&mut self, mut readable: Buffers<'_>, writable: Buffers<'_>) -> u32 {
+        let Some(header) = readable.take_array().map(u128::from_le_bytes) else {
+            return VIRTIO_BLK_S_IOERR;
+        };
+        let (kind, sector) = (header as u32, (header >> 64) as u64);
+        let block = sector / SECTORS_PER_BLOCK;
+        let done = match kind {
+            VIRTIO_BLK_T_IN | VIRTIO_BLK_T_OUT if sector % SECTORS_PER_BLOCK != 0 => {
+                return VIRTIO_BLK_S_IOERR;
+            }
+            VIRTIO_BLK_T_IN => self.disk.read(block, writable),
+            VIRTIO_BLK_T_OUT => self.disk.write(block, readable),
+            _ => return VIRTIO_BLK_S_UNSUPP,
+        };
+        if done.is_ok() { VIRTIO_BLK_S_OK } else { VIRTIO_BLK_S_IOERR }
+    }
+}
+
+impl Device for Block {
+    const ID: u32 = VIRTIO_ID_BLOCK;
+    const QUEUES: usize = 1;
+
+    fn features(&self) -> u64 {
+        1 << VIRTIO_BLK_F_SEG_MAX
+            | 1 << VIRTIO_BLK_F_BLK_SIZE
+            | u64::from(self.disk.is_read_only()) << VIRTIO_BLK_F_RO
+    }
+
+    fn config(&self) -> Vec<u8> {
+        let capacity = self.disk.blocks() * SECTORS_PER_BLOCK;
+        // A request also needs one descriptor for its header and one for its status.
+        let (size_max, seg_max, geometry) = (0, u32::from(QUEUE_SIZE) - 2, 0);
+        let rest = [size_max, seg_max, geometry, BLOCK_SIZE as u32].map(u32::to_le_bytes);
+        [&capacity.to_le_bytes(), rest.as_flattened()].concat()
+    }
+
+    fn process(&mut self, queues: &mut [Queue], memory: &GuestMemoryMmap) {
+        let [queue] = queues else { return };
+        // Bounded, so that another vCPU cannot keep this one here. It notifies for what it adds.
+        for _ in 0..QUEUE_SIZE {
+            let Some(Chain { head, readable, writable: mut status }) = Chain::pop(queue, memory)
+            else {
+                return;
+            };
+            let length = status.len();
+            if length > 0 {
+                let data = status.take(length - 1);
+                status.fill(&[self.serve(readable, data) as u8]);
+            }
+            let _ = queue.add_used(memory, head, length as u32);
+        }
+    }
+}
