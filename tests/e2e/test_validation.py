@@ -1,0 +1,220 @@
+"""What the API server accepts and refuses at apply, and what may change afterwards."""
+
+import json
+
+import pytest
+
+from harness import BUSYBOX, ApiError, shell
+
+MAX_TEXT = 192 * 1024
+NOWHERE = {"nodeSelector": {"example.com/absent": "true"}}
+KEY = {"name": "api", "key": "token"}
+
+
+def spec_with(path, value):
+    """A small spec, with `value` at a dotted path."""
+    for name in reversed(path.split(".")):
+        value = {name: value}
+    return {"image": BUSYBOX, **value}
+
+
+def dry_run(namespace, spec):
+    manifest = namespace.manifest(spec)
+    return namespace.api.create(
+        namespace.runs_path, manifest, dryRun="All", fieldValidation="Strict"
+    )
+
+
+def refusal(action, *arguments):
+    with pytest.raises(ApiError) as refused:
+        action(*arguments)
+    return refused.value.message
+
+
+ACCEPTED = {
+    "image": [
+        "python:3.12-slim",
+        "localhost:5000/a/b_c",
+        "[::1]:5000/a",
+        f"Registry.example.com/a:v1@sha256:{'0' * 64}",
+    ],
+    "limits.cpu": [0.5, "0.5", "500m", 2, "10m", 0.01, 32],
+    "limits.memory": ["1G", "1.5Gi", "16Mi", "256Gi", 268435456, "1e9", 1e9],
+    "limits.disk": ["1Mi", "1Ti"],
+    "limits.output": [0, "64Ki", 1000],
+    "limits.processes": [1, 32768],
+    "limits.timeout": [30, "30", "500ms", "1h30m", "1.5s", "1ms", "168h", 604800, "604800000ms"],
+    "limits.cpuTime": [None, "8760h"],
+    "queueTimeout": [None, 1, "8760h"],
+    "startTimeout": ["168h"],
+    "ttlAfterFinished": [0, "0s", "8760h"],
+    "nodeSelector": [{}, {"kubernetes.io/hostname": "a"}],
+    "tolerations": [[{"operator": "Exists"}], [{"key": "a", "value": "b", "effect": "NoExecute"}]],
+    "env": [[{"name": "a.b-c"}], [{"name": "A", "valueFrom": {"configMapKeyRef": KEY}}]],
+    "scriptName": [None],
+}
+REFUSED = {
+    "image": [None, "", "Python", "python 3", "https://example.com/a", "a:", "a@sha256:1"],
+    "limits.cpu": [True, "", "half", 0, -1, "9m", 33, "33", "1 core", {}, [], {"a": {}}, "1e99"],
+    "limits.memory": [512, "512MB", "512mi", "1g", "15Mi", "257Gi", "-1Gi", "1e999999999", False],
+    "limits.disk": ["1023Ki", "2Ti"],
+    "limits.output": ["65Ki", -1],
+    "limits.processes": [0, 32769, "many"],
+    "limits.timeout": [-5, "-5s", 0, "0s", 1.5, "1d", "1m30", "169h", 604801, True, "9" * 20 + "h"],
+    "limits.cpuTime": [0, "8761h"],
+    "limits.memroy": ["1Gi"],
+    "queueTimeout": [0, "soon", "8761h"],
+    "startTimeout": ["169h"],
+    "ttlAfterFinished": [-1, "1 day", "8761h"],
+    "command": ["echo hello", ["a\0"], ["a"] * 257],
+    "scriptName": ["main.py"],
+    "scriptArgs": [["a"]],
+    "workingDir": ["work"],
+    "runAsUser": [-1, 2**31, "root"],
+    "priority": [2**31],
+    "imagePullSecrets": [[{"name": "../other"}], [{}]],
+    "nodeSelector": [{"a b": "c"}, {"a": "b c"}],
+    "tolerations": [[{}], [{"operator": "Exists", "value": "a"}], [{"key": "a", "effect": "No"}]],
+    "env": [
+        [{"name": "A=B"}],
+        [{"name": "A", "value": 1}],
+        [{"name": "A", "valueFrom": {}}],
+        [{"name": "A", "value": "a", "valueFrom": {"secretKeyRef": KEY}}],
+        [{"name": "A", "valueFrom": {"secretKeyRef": KEY, "configMapKeyRef": KEY}}],
+    ],
+}
+
+
+@pytest.mark.parametrize("path", ACCEPTED)
+def test_a_right_value_is_accepted(module_namespace, path):
+    for value in ACCEPTED[path]:
+        stored = dry_run(module_namespace, spec_with(path, value))["spec"]
+        for name in path.split("."):
+            stored = stored.get(name)
+        assert stored == value
+
+
+@pytest.mark.parametrize("path", REFUSED)
+def test_a_wrong_value_is_refused_with_the_name_of_its_field(module_namespace, path):
+    for value in REFUSED[path]:
+        assert f"spec.{path}" in refusal(dry_run, module_namespace, spec_with(path, value)), value
+
+
+@pytest.mark.parametrize(
+    ("fields", "hint"),
+    [
+        ({"limits": {"memory": "512m"}}, "write 512Mi"),
+        ({"limits": {"disk": "100m"}}, "write 100Mi"),
+        ({"limits": {"memory": "512MB"}}, "such as 512Mi or 1G"),
+        ({"limits": {"timeout": "1d"}}, "such as 500ms, 30s, 1h30m"),
+        ({"unprivileged": True, "runAsUser": 0}, "cannot be 0 with unprivileged"),
+        ({"script": "", "scriptName": "../a"}, "with no folder"),
+        ({"script": "a" * MAX_TEXT, "args": ["b"]}, f"may hold {MAX_TEXT} characters"),
+    ],
+)
+def test_a_refusal_says_what_to_write(module_namespace, fields, hint):
+    assert hint in refusal(dry_run, module_namespace, {"image": BUSYBOX, **fields})
+
+
+def test_the_schema_stamps_no_default(module_namespace):
+    spec = {"image": BUSYBOX, "limits": {}}
+    assert dry_run(module_namespace, spec)["spec"] == spec
+
+
+def test_a_manifest_saved_on_windows_does_what_the_writer_meant(namespace, tmp_path):
+    manifest = """\
+apiVersion: sandboxrun.dev/v1alpha1
+kind: SandboxRun
+metadata: {name: windows}
+spec:
+  image: busybox
+  script: "\\uFEFF#!/bin/sh\\r\\nif true; then\\r\\n  echo $$ | grep -c '^[0-9]*$'\\r\\nfi\\r\\n"
+  limits: {cpu: 0.5, memory: 1G, timeout: 300, cpuTime: null}
+"""
+    (tmp_path / "run.yaml").write_text(manifest, encoding="utf-8-sig", newline="\r\n")
+    namespace.kubectl("apply", "-f", str(tmp_path / "run.yaml"))
+    status = namespace.wait("windows")
+    assert (status["reason"], status["stdout"]) == ("Completed", "1\n")
+    assert [status["limits"][key] for key in ("cpu", "memory", "timeout")] == ["500m", "1G", "5m"]
+
+
+def test_the_largest_spec_leaves_room_for_its_result(namespace):
+    """JSON spends six bytes on each of these characters."""
+    script = "wc -c; head -c 100000 /dev/zero | tr '\\0' '<' | tee /dev/stderr"
+    padding = MAX_TEXT - len(script) - len("sh")
+    spec = shell(script, stdin="<" * padding, limits={"output": "64Ki"})
+    status = namespace.run(spec)
+    assert (status["reason"], status["truncated"]) == ("Completed", True)
+    assert status["stdout"].startswith(f"{padding}\n<<<")
+    assert status["stderr"].endswith("<<<")
+
+
+@pytest.mark.parametrize(
+    ("field", "change"),
+    [
+        ("image", "node:slim"),
+        ("script", "false"),
+        ("script", None),
+        ("stdin", "added"),
+        ("env", [{"name": "A", "value": "changed"}]),
+        ("limits", None),
+        ("limits", {"cpu": 2}),
+        ("limits", {"cpu": None}),
+        ("limits", {"memory": "1Gi"}),
+        ("limits", {"timeout": 31}),
+        ("queueTimeout", "2h"),
+        ("nodeSelector", None),
+    ],
+)
+def test_an_edit_is_refused_with_what_to_do(module_namespace, field, change):
+    fields = {"limits": {"cpu": 0.5, "timeout": 30}, "env": [{"name": "A"}], "queueTimeout": "1h"}
+    name = module_namespace.apply(shell("true", **fields, **NOWHERE), "fixed")
+    message = refusal(module_namespace.patch, name, {field: change})
+    assert f"spec.{field}" in message
+    assert "give the run a new name" in message
+
+
+def test_cancel_is_one_way_and_the_ttl_may_change(namespace):
+    name = namespace.apply(shell("true", cancel=False, **NOWHERE))
+    for ttl in ("1h", 7200, None):
+        assert (
+            namespace.patch(name, {"ttlAfterFinished": ttl})["spec"].get("ttlAfterFinished") == ttl
+        )
+    assert "spec.ttlAfterFinished" in refusal(namespace.patch, name, {"ttlAfterFinished": "1d"})
+    namespace.patch(name, {"cancel": True})
+    for undo in (False, None):
+        assert "stays cancelled" in refusal(namespace.patch, name, {"cancel": undo})
+
+
+def test_a_final_status_never_changes(namespace):
+    name = namespace.apply(shell("true", cancel=True))
+    final = namespace.wait(name)
+    path = f"{namespace.runs_path}/{name}/status"
+    for change in (
+        {"phase": "Pending"},
+        {"phase": None},
+        {"stdout": "forged"},
+        {"neverStarted": None},
+        {"conditions": [{**condition, "message": "a"} for condition in final["conditions"]]},
+    ):
+        assert "never changes" in refusal(namespace.api.patch, path, {"status": change})
+    assert "cannot be removed" in refusal(namespace.api.patch, path, {"status": None})
+
+    # kubectl wait disregards a status that lags behind the spec.
+    generation = namespace.patch(name, {"ttlAfterFinished": "1h"})["metadata"]["generation"]
+    namespace.kubectl("wait", "--for=condition=Finished", "--timeout=2m", f"sbr/{name}")
+    assert namespace.status(name) == {**final, "observedGeneration": generation}
+
+
+def test_runs_can_be_selected_by_node_and_phase(namespace):
+    name = namespace.apply(shell("true", **NOWHERE))
+    namespace.wait(name, phase="Pending")
+    for selector, count in (("status.phase=Pending", 1), ("status.nodeName=elsewhere", 0)):
+        assert len(namespace.api.items(namespace.runs_path, fieldSelector=selector)) == count
+    listed = json.loads(namespace.kubectl("get", "sandboxrun", "-o", "json").stdout)
+    assert [run["metadata"]["name"] for run in listed["items"]] == [name]
+
+
+def test_kubectl_explains_the_fields(module_namespace):
+    explained = module_namespace.kubectl("explain", "sbr.spec.limits.memory").stdout
+    assert "from 16Mi to 256Gi" in " ".join(explained.split())
