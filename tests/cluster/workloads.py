@@ -25,7 +25,7 @@ NODE = f"/api/v1/nodes/{Node.name}"
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 # Room for a dozen default runs, on a machine of any size.
-CAPACITY = {"cpu": "16", "memory": "6Gi"}
+CAPACITY = {"cpu": "16", "memory": "5Gi"}
 # Longer than the agent's grace for its runs.
 EXIT_SECONDS = 150
 

@@ -12,7 +12,7 @@ import pytest
 from cluster import pki, ports
 from cluster.daemon import Daemon
 from cluster.paths import ENV_FILE, STATE
-from harness import Api
+from harness import Api, shell
 
 LISTENING = "0A"
 LOOPBACK = "0100007F"
@@ -71,3 +71,17 @@ def test_the_env_file_gives_the_tools_and_the_sample_images(api):
     """
     output = subprocess.check_output(["sh", "-ec", script, ENV_FILE])
     assert {"busybox", "node", "python"} <= set(json.loads(output)["repositories"])
+
+
+def test_the_harness_sees_what_a_live_run_holds(namespace, node):
+    """Else every `assert_nothing_left` would pass for the wrong reason."""
+    name = namespace.apply(shell("sleep 600", limits={"timeout": "10m"}))
+    namespace.wait(name, phase="Running")
+    (pid,) = node.vmm_pids()
+    held = "\n".join(node.leftovers())
+    assert f"process {pid}" in held
+    assert "/vms/" in held
+    assert "(deleted)" in held
+
+    namespace.delete(name)
+    node.assert_nothing_left()

@@ -26,14 +26,14 @@ class NodeView:
         return self._lines(self._list_cgroups)
 
     def leftovers(self) -> list[str]:
-        """VMMs, their cgroups, and scratch files that have a name or that the agent holds open."""
+        """VMMs, their cgroups, and scratch files that have a name or are open."""
         scratch = self.state_dir / "scratch"
         return self._lines(
             f"""
-            ({self._list_vmms}) | sed 's/^/process /'
+            ({self._list_vmms}) | sort -u | sed 's/^/process /'
             {self._list_cgroups}
             find {scratch} -mindepth 1 ! -name 'blank-*'
-            {self._agent.find_pid} && ls -l /proc/$pid/fd | grep -F {scratch}/ | grep -v /blank-
+            ls -l /proc/[0-9]*/fd | grep -F {scratch}/ | grep -v /blank-
             """
         )
 
