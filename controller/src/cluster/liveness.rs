@@ -125,6 +125,14 @@ impl Cluster {
         }
     }
 
+    pub(super) fn see_node(&mut self, name: &str, node: Option<Node>, now: Now) {
+        let agent = &mut self.node_mut(name, now).liveness;
+        if node.is_none() {
+            agent.next_cleanup = now.instant;
+        }
+        self.scheduler.set_node(name, node);
+    }
+
     pub(super) fn forget_lease(&mut self, name: &str) {
         for state in self.nodes.values_mut() {
             state.liveness.lease.take_if(|lease| lease.name == name);

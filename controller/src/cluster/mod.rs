@@ -81,10 +81,7 @@ impl Cluster {
             Input::RunGone(uid) => self.forget_run(&uid),
             Input::Written { uid, written } => self.finish_write(uid, written, now),
             Input::Prepared { uid, grant } => self.grant(uid, grant),
-            Input::Node { name, node } => {
-                self.node_mut(&name, now);
-                self.scheduler.set_node(&name, node);
-            }
+            Input::Node { name, node } => self.see_node(&name, node, now),
             Input::Lease(lease) => self.see_lease(lease, now),
             Input::LeaseGone(name) => self.forget_lease(&name),
             Input::Hello { link, hello } => self.open_link(link, hello, now),

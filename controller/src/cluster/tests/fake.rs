@@ -1,0 +1,307 @@
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+use sandboxrun_crds::names::{CONTROLLER_LEASE, KVM_LABEL, node_lease};
+use sandboxrun_crds::{Outcome, Reason, SandboxRun, SandboxRunStatus};
+use sandboxrun_rpc::{Grant, GrantId, HandBack, Hello, Offer, Secret, ToController};
+use sandboxrun_rules::placement::Node;
+use serde_json::{Value, json};
+
+use crate::cluster::*;
+
+/// A run's UID is its name.
+pub struct FakeWorld {
+    pub now: Now,
+    pub cluster: Cluster,
+    pub stored: BTreeMap<String, Value>,
+    version: u64,
+    links: u64,
+    pub agents: BTreeMap<String, FakeAgent>,
+    /// On their way: watch events, writes to the API server, and grants being put together.
+    pub watch: VecDeque<Input>,
+    pub writes: VecDeque<Write>,
+    pub preparing: VecDeque<Box<Grant>>,
+    /// Each write that was stored, as "run:what".
+    pub history: Vec<String>,
+    pub other_actions: Vec<Action>,
+    pub leader_renews: bool,
+}
+
+#[derive(Default)]
+pub struct FakeAgent {
+    pub cores: u64,
+    pub journal: String,
+    pub link: Option<LinkId>,
+    pub inbox: VecDeque<Box<Grant>>,
+    pub held: BTreeMap<String, GrantId>,
+    pub started: BTreeSet<String>,
+    pub silent: bool,
+}
+
+impl FakeWorld {
+    /// With connected nodes of these sizes in cores, named n0, n1 and so on.
+    pub fn new(nodes: &[u64]) -> Self {
+        let now = Now { wall: "2030-01-01T00:00:00Z".parse().unwrap(), ..Now::read() };
+        let agent = |(index, &cores)| {
+            (
+                format!("n{index}"),
+                FakeAgent { cores, journal: "first".into(), ..FakeAgent::default() },
+            )
+        };
+        let mut world = Self {
+            now,
+            cluster: Cluster::new(now),
+            stored: BTreeMap::new(),
+            version: 0,
+            links: 0,
+            agents: nodes.iter().enumerate().map(agent).collect(),
+            watch: VecDeque::new(),
+            writes: VecDeque::new(),
+            preparing: VecDeque::new(),
+            history: Vec::new(),
+            other_actions: Vec::new(),
+            leader_renews: true,
+        };
+        world.new_leader();
+        world.node_names().iter().for_each(|node| world.connect(node));
+        world.pass(4);
+        world
+    }
+
+    pub fn node_names(&self) -> Vec<String> {
+        self.agents.keys().cloned().collect()
+    }
+
+    pub fn agent(&mut self, node: &str) -> &mut FakeAgent {
+        self.agents.get_mut(node).unwrap()
+    }
+
+    /// Returns the old leader's writes that are still on their way.
+    pub fn new_leader(&mut self) -> VecDeque<Write> {
+        let late = std::mem::take(&mut self.writes);
+        self.now.wall += Duration::from_millis(1);
+        self.cluster = Cluster::new(self.now);
+        self.preparing.clear();
+        self.watch = self.stored.values().map(seen).collect();
+        for (name, agent) in &mut self.agents {
+            agent.link = None;
+            let labels = [(KVM_LABEL.into(), "true".into())].into();
+            let node = Some(Node { labels, ready: true, ..Node::default() });
+            self.watch.push_back(Input::Node { name: name.clone(), node });
+        }
+        self.watch.extend([Watched::Runs, Watched::Nodes, Watched::Leases].map(Input::Listed));
+        late
+    }
+
+    pub fn tell(&mut self, input: Input) {
+        self.cluster.observe(input, self.now);
+        self.decide();
+    }
+
+    fn decide(&mut self) {
+        for action in self.cluster.decide(self.now) {
+            match action {
+                Action::Write(write) => self.writes.push_back(write),
+                Action::Grant { link, grant } => {
+                    if let Some(agent) = self.agents.values_mut().find(|a| a.link == Some(link)) {
+                        agent.inbox.push_back(grant);
+                    }
+                }
+                other => self.other_actions.push(other),
+            }
+        }
+    }
+
+    /// The agent drops its link, with any grants still in it, and opens another.
+    pub fn dial(&mut self, node: &str) -> Input {
+        self.links += 1;
+        let link = LinkId(self.links);
+        let agent = self.agent(node);
+        agent.link = Some(link);
+        agent.inbox.clear();
+        let hello = Hello {
+            token: Secret::new(""),
+            node_name: node.into(),
+            journal_id: agent.journal.clone(),
+            held: agent.held.keys().cloned().collect(),
+            offer: Offer {
+                usable: true,
+                cpu_millis: agent.cores * 1000,
+                memory_bytes: 1 << 40,
+                ..Offer::default()
+            },
+        };
+        Input::Hello { link, hello }
+    }
+
+    pub fn connect(&mut self, node: &str) {
+        let hello = self.dial(node);
+        self.tell(hello);
+    }
+
+    pub fn say(&mut self, node: &str, message: ToController) {
+        if let Some(link) = self.agent(node).link {
+            self.tell(Input::Said { link, node: node.into(), message });
+        }
+    }
+
+    pub fn hand_back(&mut self, node: &str, run: &str) {
+        let grant = self.agent(node).held.remove(run).unwrap();
+        self.say(
+            node,
+            ToController::HandBack(HandBack { uid: run.into(), grant, why: "busy".into() }),
+        );
+    }
+
+    pub fn create(&mut self, run: &str, mut spec: Value) {
+        spec.as_object_mut().unwrap().entry("image").or_insert("python".into());
+        let created = Time(self.now.wall);
+        let metadata =
+            json!({"name": run, "uid": run, "generation": 1, "creationTimestamp": created});
+        self.stored.insert(run.into(), json!({"apiVersion": "sandboxrun.dev/v1alpha1", "kind": "SandboxRun", "metadata": metadata, "spec": spec}));
+        self.edit(run, |_| {});
+    }
+
+    pub fn edit(&mut self, run: &str, change: impl FnOnce(&mut Value)) {
+        let Some(object) = self.stored.get_mut(run) else { return };
+        let spec = object["spec"].clone();
+        change(object);
+        if object["spec"] != spec {
+            let generation = &mut object["metadata"]["generation"];
+            *generation = json!(generation.as_i64().unwrap() + 1);
+        }
+        self.version += 1;
+        object["metadata"]["resourceVersion"] = self.version.to_string().into();
+        self.watch.push_back(seen(object));
+    }
+
+    pub fn delete(&mut self, run: &str) {
+        self.stored.remove(run);
+        self.watch.push_back(Input::RunGone(run.into()));
+    }
+
+    pub fn status(&self, run: &str) -> SandboxRunStatus {
+        serde_json::from_value(self.stored[run]["status"].clone()).unwrap_or_default()
+    }
+
+    /// The agent writes its result.
+    pub fn complete(&mut self, node: &str, run: &str) {
+        self.agent(node).held.remove(run).unwrap();
+        if self.stored.contains_key(run) {
+            let done =
+                self.status(run).finished(Outcome::new(Reason::Completed, ""), self.now.wall);
+            self.edit(run, |object| object["status"] = json!(done));
+        }
+    }
+
+    pub fn store(&mut self, write: &Write) -> Written {
+        let run = &write.run.uid;
+        if self
+            .stored
+            .get(run)
+            .is_none_or(|o| o["metadata"]["resourceVersion"] != write.resource_version)
+        {
+            return Written::Outdated;
+        }
+        let what = match &write.change {
+            Change::Bind(status, _) | Change::Status(status) => {
+                assert!(!self.status(run).phase.is_final(), "a final status was replaced");
+                self.edit(run, |object| object["status"] = json!(status));
+                status.reason.unwrap().to_string()
+            }
+            Change::ObservedGeneration(generation) => {
+                self.edit(run, |object| object["status"]["observedGeneration"] = json!(generation));
+                "observedGeneration".into()
+            }
+            Change::Delete => {
+                self.delete(run);
+                "deleted".into()
+            }
+        };
+        self.history.push(format!("{run}:{what}"));
+        Written::Stored
+    }
+
+    pub fn answer(&mut self, write: Write) {
+        let (written, uid) = (self.store(&write), write.run.uid);
+        if let (Written::Stored, Change::Bind(status, id)) = (written, write.change) {
+            let object: SandboxRun = serde_json::from_value(self.stored[&uid].clone()).unwrap();
+            self.preparing.push_back(Box::new(Grant {
+                id,
+                namespace: String::new(),
+                name: uid.clone(),
+                uid: uid.clone(),
+                resource_version: self.version.to_string(),
+                generation: 1,
+                status: *status,
+                run: sandboxrun_rules::resolve(&object.spec).unwrap(),
+                pull_secrets: Vec::new(),
+                start_within: Duration::MAX,
+            }));
+        }
+        self.tell(Input::Written { uid, written });
+    }
+
+    pub fn prepare(&mut self, grant: Box<Grant>) {
+        self.tell(Input::Prepared { uid: grant.uid.clone(), grant: Ok(grant) });
+    }
+
+    /// Delivers everything, but for grants to their agents.
+    pub fn deliver(&mut self) {
+        self.decide();
+        loop {
+            if let Some(event) = self.watch.pop_front() {
+                self.tell(event);
+            } else if let Some(write) = self.writes.pop_front() {
+                self.answer(write);
+            } else if let Some(grant) = self.preparing.pop_front() {
+                self.prepare(grant);
+            } else {
+                return;
+            }
+        }
+    }
+
+    pub fn settle(&mut self) {
+        self.deliver();
+        for agent in self.agents.values_mut() {
+            agent.held.extend(agent.inbox.drain(..).map(|grant| (grant.uid, grant.id)));
+        }
+    }
+
+    pub fn tick(&mut self) {
+        self.now.instant += Duration::from_secs(1);
+        self.now.wall += Duration::from_secs(1);
+        let renewing = self.agents.iter().filter(|(_, agent)| !agent.silent);
+        let mut leases: Vec<_> =
+            renewing.map(|(node, _)| (node_lease(node), node.clone())).collect();
+        leases.extend(self.leader_renews.then(|| (CONTROLLER_LEASE.into(), "leader".into())));
+        for (name, holder) in leases {
+            let spec = json!({"holderIdentity": holder, "renewTime": MicroTime(self.now.wall), "leaseDurationSeconds": 20});
+            let lease = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec}));
+            self.cluster.observe(Input::Lease(LeaseView::of(&lease.unwrap())), self.now);
+        }
+        self.decide();
+    }
+
+    pub fn pass(&mut self, seconds: u32) {
+        self.settle();
+        for _ in 0..seconds {
+            self.tick();
+            self.settle();
+        }
+    }
+
+    pub fn events(&self) -> Vec<String> {
+        let name = |action: &Action| match action {
+            Action::Announce(notice) => Some(format!("{}:{}", notice.run.name, notice.reason)),
+            _ => None,
+        };
+        self.other_actions.iter().filter_map(name).collect()
+    }
+}
+
+fn seen(object: &Value) -> Input {
+    Input::Run(Box::new(RunView::of(serde_json::from_value(object.clone()).unwrap())))
+}
