@@ -1,0 +1,164 @@
+"""Runs on a node whose agent dies, stops, hangs, is cut off, or cannot boot a guest."""
+
+import re
+from signal import Signals
+
+import pytest
+
+from executions import SLEEPER, executions, start_sleeper
+from harness import eventually, shell
+from valve import Valve
+
+KVM_LABEL = "sandboxrun.dev/kvm"
+SHORT_LEASE = {"--lease-duration": "12s"}
+
+
+@pytest.fixture
+def api_valve(node):
+    """Lets a test cut the agent off from the API server. Start the agent with the `env` given."""
+    usual = node.shell(f"cat {node.root}/pod/kubeconfig").stdout
+    [address] = re.findall(r"https://([0-9.:]+)", usual)
+    with Valve(address) as valve:
+        path = node.root / "pod" / "kubeconfig-through-valve"
+        node.write(path, usual.replace(address, valve.address))
+        yield valve, {"KUBECONFIG": str(path)}
+
+
+def kept_results(node):
+    return node.shell(f"ls {node.state_dir}/results").stdout.split()
+
+
+def is_labelled(api, node):
+    return KVM_LABEL in api.get(f"/api/v1/nodes/{node.name}")["metadata"]["labels"]
+
+
+def ending(status):
+    return status["reason"], status.get("fault"), status["neverStarted"]
+
+
+def test_a_killed_agent_reports_each_run_truly(namespace, node, registry, api_valve, agent):
+    valve, env = api_valve
+    agent.restart(env=env)
+    namespace.secret("token", {"value": "not-for-the-disk"})
+    source = {"secretKeyRef": {"name": "token", "key": "value"}}
+    secret = [{"name": "TOKEN", "valueFrom": source}]
+    with Valve(registry.address) as slow_registry:
+        slow_registry.shut()
+        pulling = namespace.apply(shell("echo pulled", image=f"{slow_registry.address}/busybox"))
+        running = start_sleeper(namespace, env=secret)
+        finished = namespace.apply(shell("sleep 3; echo done; exit 7", env=secret))
+        namespace.wait(finished, phase="Running")
+        valve.shut()
+        result = f"{node.state_dir}/results/{namespace.get(finished)['metadata']['uid']}.json"
+        eventually(lambda: node.shell(f"test -s {result}", check=False).returncode == 0, result)
+        agent.kill()
+
+        eventually(lambda: not node.vmm_pids(), "the VMs to die with the agent", 20)
+        assert namespace.status(finished)["phase"] == "Running"
+        kept = node.shell(f"cat {node.state_dir}/journal {result} | tr -d '\\0'").stdout
+        assert namespace.get(running)["metadata"]["uid"] in kept
+        assert "not-for-the-disk" not in kept + agent.log()
+        slow_registry.open()
+        agent.start()
+        assert namespace.wait(pulling)["stdout"] == "pulled\n"
+
+    assert ending(namespace.wait(running)) == ("AgentRestarted", "Platform", False)
+    status = namespace.wait(finished)
+    assert (status["reason"], status["exitCode"], status["stdout"]) == ("NonZeroExit", 7, "done\n")
+    for name in (pulling, running, finished):
+        assert executions(agent, namespace.get(name)) == 1
+    node.assert_nothing_left()
+    assert kept_results(node) == []
+
+
+def test_vms_end_before_their_node_is_called_lost(namespace, api, node, api_valve, agent):
+    valve, env = api_valve
+    agent.restart(SHORT_LEASE, env=env)
+
+    def lose_a_run(fault):
+        name = start_sleeper(namespace)
+        fault()
+        status = namespace.wait(name, timeout=90)
+        assert node.vmm_pids() == []
+        assert ending(status) == ("NodeLost", "Platform", False)
+        return namespace.get(name)
+
+    # Its requests hang. It stops the VM itself, and takes runs again once it is back in touch.
+    pid = agent.pid
+    cut_off = lose_a_run(valve.shut)
+    assert agent.pid == pid
+    valve.open()
+
+    # It is paused, and stays away for good.
+    paused = lose_a_run(lambda: agent.stop(Signals.SIGSTOP, wait=False))
+    assert agent.pid is None
+
+    agent.start()
+    eventually(lambda: is_labelled(api, node), "the label")
+    node.assert_nothing_left()
+    for run in (cut_off, paused):
+        assert namespace.get(run["metadata"]["name"]) == run
+        assert executions(agent, run) == 1
+    assert kept_results(node) == []
+
+
+def test_a_node_that_lost_its_state_repeats_nothing(namespace, node, agent):
+    name = start_sleeper(namespace)
+    agent.kill()
+    # The images stay, to spare other tests their pulls.
+    node.shell(f"cd {node.state_dir} && rm -r journal results scratch")
+    agent.start()
+
+    lost = namespace.wait(name)
+    assert ending(lost) == ("NodeLost", "Platform", False)
+    later = namespace.run(shell("true"))
+    assert later["phase"] == "Succeeded"
+    assert later["journalId"] != lost["journalId"]
+    assert executions(agent, namespace.get(name)) == 1
+    node.assert_nothing_left()
+
+
+def test_a_stopping_agent_finishes_reports_or_gives_back(namespace, api, node, registry, agent):
+    agent.restart({"--shutdown-grace": "12s"})
+    with Valve(registry.address) as slow_registry:
+        slow_registry.shut()
+        pulling = namespace.apply(SLEEPER | {"image": f"{slow_registry.address}/busybox"})
+        endless = start_sleeper(namespace)
+        short = namespace.apply(shell("sleep 3; echo done"))
+        namespace.wait(short, phase="Running")
+        agent.stop(wait=False)
+
+        assert "nodeName" not in namespace.wait(pulling, phase="Pending")
+        late = namespace.apply(shell("true"))
+        agent.wait_for_exit()
+
+    assert namespace.status(short)["stdout"] == "done\n"
+    status = namespace.status(endless)
+    assert ending(status) == ("AgentRestarted", "Platform", False)
+    assert status["stdout"] == "before\n"
+    assert namespace.status(late)["phase"] == "Pending"
+    assert not is_labelled(api, node)
+    assert node.leftovers() == []
+
+
+def test_without_kvm_a_run_waits_and_doctor_says_what_to_fix(namespace, api, node, agent):
+    device = f"{node.root}/kvm-to-come"
+    node.shell(f"rm -f {device}")
+    # Killed, so that it is the failed probe that removes the label.
+    agent.kill()
+    agent.start({"--kvm-device": device})
+    pid = agent.pid
+    eventually(lambda: not is_labelled(api, node), "the label to go")
+
+    name = namespace.apply(shell("echo at last"))
+    namespace.wait(name, phase="Pending", reason="NoKvmNodes")
+    eventually(lambda: device in namespace.cli("nodes").stdout, "the node's report")
+    doctor = namespace.cli("doctor")
+    assert doctor.returncode != 0
+    assert f"cannot open {device}" in doctor.stdout
+    assert "nested virtualization" in doctor.stdout
+
+    node.shell(f"ln -s /dev/kvm {device}")
+    assert namespace.wait(name)["stdout"] == "at last\n"
+    assert agent.pid == pid
+    node.shell(f"rm {device}")
