@@ -1,6 +1,6 @@
 //! Reads the JSON documents of an image: its index, manifest and configuration. No I/O.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,13 @@ pub(crate) struct Descriptor {
     pub size: u64,
     platform: Option<Platform>,
     artifact_type: Option<String>,
-    annotations: Option<HashMap<String, String>>,
+    annotations: Option<Annotations>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Annotations {
+    #[serde(rename = "vnd.docker.reference.type")]
+    reference_type: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -135,7 +141,7 @@ impl Descriptor {
     /// A signature, an attestation or the like, which an index lists beside its images.
     fn is_attachment(&self) -> bool {
         self.artifact_type.as_ref().is_some_and(|kind| !kind.contains(".image."))
-            || self.annotations.iter().any(|all| all.contains_key("vnd.docker.reference.type"))
+            || self.annotations.iter().any(|all| all.reference_type.is_some())
             || self.platform.as_ref().is_some_and(|platform| platform.os == "unknown")
     }
 }

@@ -123,7 +123,7 @@ impl Cache {
             let mut state = lock(&self.state);
             let cached: u64 = state.slots.values().map(|slot| slot.entry.disk_bytes).sum();
             let fits = cached + state.reserved_bytes + bytes <= self.capacity;
-            if fits && state.slots.len() <= MAX_IMAGES {
+            if fits && state.slots.len() < MAX_IMAGES {
                 state.reserved_bytes += bytes;
                 return Ok(());
             }

@@ -17,7 +17,7 @@ pub struct RegistryConfig {
     pub mirror: Option<String>,
     /// PEM certificates to trust for `host` and its mirror, beside the system's.
     pub ca_bundle: Option<String>,
-    /// Speak HTTP, not HTTPS, to `host` and its mirror.
+    /// Speak HTTP, not HTTPS, to `host`. With a mirror: to that, and to `host` only if it has a port.
     #[serde(default)]
     pub plain_http: bool,
 }
@@ -142,13 +142,17 @@ impl Hosts {
     }
 
     fn own_client(&self, host: &str) -> Option<&Client> {
-        self.rules_for(host).into_iter().find_map(|rule| rule.client.as_ref())
+        // An entry with a mirror may hold only the mirror's authority.
+        let with_bundle = self.rules_for(host).into_iter().filter(|rule| rule.client.is_some());
+        with_bundle.min_by_key(|rule| rule.mirror.is_some())?.client.as_ref()
     }
 
     fn scheme(&self, host: &str) -> &'static str {
-        // Docker Hub has no plain HTTP, so there the setting can only be meant for a mirror.
-        let plain = host != DOCKER_HUB && self.rules_for(host).iter().any(|rule| rule.plain_http);
-        if plain { "http" } else { "https" }
+        // Beside a mirror of a public registry, the setting is meant for the mirror. Applied to
+        // the registry too, it would send logins over the internet in clear text.
+        let has_port = without_port(host) != host && !host.ends_with(":443");
+        let is_plain = |rule: &Rule| rule.plain_http && (rule.mirror.is_none() || has_port);
+        if self.rules_for(host).into_iter().any(is_plain) { "http" } else { "https" }
     }
 
     fn mirror_scheme(&self, rule: &Rule, mirror: &Mirror) -> &'static str {
@@ -224,6 +228,7 @@ mod tests {
             {"host": "b.test:443", "mirror": "lab.test:1"},
             {"host": "lab.test:*", "plainHttp": true},
             {"host": "lab.test:8443"},
+            {"host": "c.test:5000", "mirror": "m.test", "plainHttp": true},
         ]))
         .unwrap();
         for (registry, expected) in [
@@ -234,6 +239,7 @@ mod tests {
             ("a.test", "http://m.test/sub/v2 https://a.test/v2"),
             ("a.test:5000", "https://a.test:5000/v2"),
             ("b.test", "http://lab.test:1/v2 https://b.test/v2"),
+            ("c.test:5000", "http://m.test/v2 http://c.test:5000/v2"),
             ("lab.test", "http://lab.test/v2"),
             ("lab.test:5000", "http://lab.test:5000/v2"),
             ("lab.test:8443", "https://lab.test:8443/v2"),
