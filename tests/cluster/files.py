@@ -25,13 +25,9 @@ def write_atomically(path: Path, text: str) -> None:
     partial.replace(path)
 
 
-def cache_entry(name: str, recipe: str) -> Path:
-    return CACHE / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
-
-
 def cached(name: str, recipe: str, fill: Callable[[Path], None]) -> Path:
     """Returns the cache's folder for a recipe, which `fill` makes the first time."""
-    entry = cache_entry(name, recipe)
+    entry = CACHE / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
     with locked(CACHE / name):
         if not entry.exists():
             partial = CACHE / f"{name}.partial"

@@ -22,30 +22,31 @@ def current() -> Node:
 
 def start() -> Node:
     """Starts the node. The first choice holds until `make down`."""
-    node = existing() or _choose()
+    node, reason = existing(), "as before"
+    if not node:
+        reason = _reason_to_emulate()
+        node = EmulatedNode() if reason else NativeNode()
     if node.emulated:
-        print("The node is an emulated host, with real KVM on an emulated CPU: expect slow runs.")
+        print(f"The node is an emulated host, with real but slow KVM ({reason}).")
     node.start()
     return node
 
 
-def _choose() -> Node:
+def _reason_to_emulate() -> str:
     wanted = os.environ.get("SANDBOXRUN_DEV_NODE")
     if wanted not in (None, "", "emulated", "native"):
         raise ClusterError(f"SANDBOXRUN_DEV_NODE is '{wanted}': use 'emulated' or 'native'")
     if wanted == "emulated":
-        return EmulatedNode()
-    if problem := _native_problem():
-        if wanted == "native":
-            raise ClusterError(f"this machine cannot boot a guest: {problem}")
-        print(f"This machine cannot boot a guest: {problem}")
-        return EmulatedNode()
-    return NativeNode()
+        return "as SANDBOXRUN_DEV_NODE asks"
+    problem = _native_problem()
+    if problem and wanted == "native":
+        raise ClusterError(f"this machine cannot be the node: {problem}")
+    return problem and f"on this machine, {problem}"
 
 
-def _native_problem() -> str | None:
+def _native_problem() -> str:
     if not Path("/dev/kvm").exists():
-        return "it has no /dev/kvm"
+        return "there is no /dev/kvm"
     node = NativeNode()
     node.start()
     try:
@@ -54,4 +55,7 @@ def _native_problem() -> str | None:
         probe = node.shell(node.in_cgroup("bench", list(map(str, argv))), check=False)
     finally:
         node.remove()
-    return None if probe.returncode == 0 else " ".join(f"{probe.stdout} {probe.stderr}".split())
+    if probe.returncode == 0:
+        return ""
+    message = " ".join(f"{probe.stdout} {probe.stderr}".split()).removeprefix("Error: ")
+    return message or f"the probe exited with {probe.returncode}"

@@ -35,9 +35,13 @@ TOKEN_SIGNER = KeyPair("token-signer")
 def create() -> None:
     """Keeps the keys that exist already."""
     FOLDER.mkdir(exist_ok=True)
-    leaf = ["basicConstraints=critical,CA:FALSE", "extendedKeyUsage=serverAuth,clientAuth"]
+    leaf = [
+        "basicConstraints=critical,CA:FALSE",
+        "extendedKeyUsage=serverAuth,clientAuth",
+        "authorityKeyIdentifier=keyid",
+    ]
     server = [*leaf, "subjectAltName=IP:127.0.0.1"]
-    _issue(AUTHORITY, "", ["keyUsage=critical,keyCertSign"])
+    _issue(AUTHORITY, "", ["basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign"])
     _issue(ADMIN, "/O=system:masters", leaf)
     _issue(API_SERVER, "", server)
     _issue(ETCD, "", server)
@@ -74,10 +78,12 @@ def _issue(pair: KeyPair, group: str, extensions: list[str]) -> None:
     signer: Argv = ["-CA", AUTHORITY.certificate, "-CAkey", AUTHORITY.key]
     run(
         [
-            *("openssl", "req", "-x509", "-days", "3650", "-subj", f"{group}/CN={pair.name}"),
+            *("openssl", "req", "-config", "/dev/null", "-x509"),
+            *("-days", "3650", "-subj", f"{group}/CN={pair.name}"),
             *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"),
             *("-keyout", pair.key, "-out", pair.certificate),
             *([] if pair == AUTHORITY else signer),
+            *("-addext", "subjectKeyIdentifier=hash"),
             *(word for extension in extensions for word in ("-addext", extension)),
         ]
     )

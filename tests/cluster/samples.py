@@ -5,6 +5,7 @@ import os
 import tarfile
 import tempfile
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 
 from cluster import debian, docker_hub, registry
@@ -58,7 +59,7 @@ def _download(sample: Sample) -> Image | None:
     print(f"Pulling {sample.name}:{sample.tag} from Docker Hub")
     try:
         return docker_hub.pull(sample.name, sample.tag)
-    except OSError as error:
+    except (OSError, HTTPException) as error:
         print(f"Docker Hub is not available: {error}")
         return None
 

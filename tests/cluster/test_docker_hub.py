@@ -1,12 +1,13 @@
 """Pulling a sample image, from a fake of Docker Hub's token, index and redirect handling."""
 
+import dataclasses
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from cluster import docker_hub
+from cluster import docker_hub, files, samples
 from cluster.commands import ClusterError
 from cluster.registry import Image, digest
 
@@ -54,3 +55,13 @@ def test_a_damaged_layer_is_refused(fake_hub):
     fake_hub[digest(IMAGE.blobs[1])] = b"damaged"
     with pytest.raises(ClusterError, match="does not match its digest"):
         docker_hub.pull("busybox", "latest")
+
+
+def test_a_sample_is_built_when_the_hub_refuses(fake_hub, monkeypatch, tmp_path):
+    built = Image.of([b"from packages"], {})
+    monkeypatch.delenv("SANDBOXRUN_DEV_IMAGES", raising=False)
+    monkeypatch.setattr(files, "CACHE", tmp_path)
+    monkeypatch.setattr(samples, "_build", lambda sample: built)
+    refused = dataclasses.replace(samples.BUSYBOX, name="refused")
+    assert (samples.fetch(samples.BUSYBOX) / "manifest").read_bytes() == IMAGE.manifest
+    assert (samples.fetch(refused) / "manifest").read_bytes() == built.manifest
