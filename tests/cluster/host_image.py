@@ -13,11 +13,12 @@ DISK_SIZE = "64G"
 PACKAGES = [
     "busybox-static",
     "dash",
-    "dropbear-bin",
     "e2fsprogs",
     "kmod",
+    "libseccomp2",
     "linux-perf",
     "nftables",
+    "openssh-server",
     "python3",
     "qemu-system-x86/bookworm-backports",
     "strace",
