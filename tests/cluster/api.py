@@ -110,6 +110,10 @@ class Api:
         with self._open(method, path, body, query, content_type) as response:
             return dict(json.load(response))
 
+    def connection(self, timeout: float = 60) -> http.client.HTTPSConnection:
+        server = ports.address("kube-apiserver")
+        return http.client.HTTPSConnection(server, context=self._tls, timeout=timeout)
+
     def _unless_missing(self, method: str, path: str, query: dict[str, str]) -> Json | None:
         try:
             return self.request(method, path, query=query)
@@ -133,10 +137,9 @@ class Api:
             headers["Authorization"] = f"Bearer {self._token}"
         target = f"{path}?{urlencode(query)}" if query else path
         data = None if body is None else json.dumps(body, ensure_ascii=False).encode()
-        server = ports.address("kube-apiserver")
-        with closing(http.client.HTTPSConnection(server, context=self._tls, timeout=timeout)) as to:
-            to.request(method, target, data, headers)
-            response = to.getresponse()
+        with closing(self.connection(timeout)) as connection:
+            connection.request(method, target, data, headers)
+            response = connection.getresponse()
             if response.status >= 400:
                 text = response.read().decode()
                 is_status = response.headers.get_content_type() == "application/json"
@@ -149,3 +152,9 @@ class Api:
         if not self._token:
             context.load_cert_chain(pki.ADMIN.certificate, pki.ADMIN.key)
         return context
+
+
+def holds(status: Json, condition: str) -> bool:
+    """Whether the status has that condition, and it is true."""
+    conditions = status.get("conditions", [])
+    return any(c["type"] == condition and c["status"] == "True" for c in conditions)

@@ -14,7 +14,7 @@ from datetime import datetime, timezone
 from signal import Signals
 
 from cluster import node_choice
-from cluster.api import Api, Json
+from cluster.api import Api, Json, holds
 from cluster.daemon import Daemon
 from cluster.node import Node
 from cluster.paths import CHECKOUT
@@ -117,8 +117,7 @@ class PodWorker:
 
 def heartbeat(api: Api) -> None:
     node = api.find(NODE) or _register(api)
-    conditions = {c["type"]: c["status"] for c in node["status"].get("conditions", [])}
-    if conditions.get("Ready") != "True":
+    if not holds(node["status"], "Ready"):
         times = {"lastHeartbeatTime": _now(), "lastTransitionTime": _now()}
         ready = {"type": "Ready", "status": "True", "reason": "KubeletReady", **times}
         resources = {**CAPACITY, "pods": "110"}

@@ -43,6 +43,11 @@ def install_bench(node: Node) -> None:
     _install(node, {**_sandbox(), BENCH: _built(BENCH.name)})
 
 
+def install_runtimes(node: Node) -> None:
+    run([SCRIPTS / "install-tools", "runtimes"])
+    _install(node, {node.bin_dir / name: TOOLS / name for name in ("runc", "runsc")})
+
+
 def _sandbox() -> dict[PurePosixPath, Path]:
     initramfs = STATE / "initramfs.cpio"
     run([SCRIPTS / "pack-initramfs", _built("sandboxrun-init"), initramfs])

@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field
 from signal import Signals
 
 from cluster import pki, ports, programs
-from cluster.api import Api, Json
+from cluster.api import Api, Json, holds
 from cluster.chart import NAMESPACE
 from cluster.daemon import Daemon
 from cluster.files import locked, write_atomically
@@ -87,11 +87,10 @@ class Workload(ABC):
         if not owner or len(pods) != 1 or "deletionTimestamp" in pods[0]["metadata"]:
             return False
         status = owner["status"]
-        conditions = {c["type"]: c["status"] for c in pods[0]["status"].get("conditions", [])}
         return (
             status.get("observedGeneration") == owner["metadata"]["generation"]
             and 1 in (status.get("updatedReplicas"), status.get("updatedNumberScheduled"))
-            and conditions.get("Ready") == "True"
+            and holds(pods[0]["status"], "Ready")
             and self.is_ready()
         )
 

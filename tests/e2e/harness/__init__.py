@@ -7,7 +7,7 @@
 Objects are plain dicts, as the API server gives them. Depends on `cluster` and pytest.
 """
 
-from cluster.api import Api, ApiError, Json
+from cluster.api import Api, ApiError, Json, holds
 from cluster.chart import CHART, RELEASE, helm, kubectl
 from cluster.chart import NAMESPACE as SYSTEM_NAMESPACE
 from cluster.commands import eventually
@@ -29,6 +29,7 @@ __all__ = [
     "Namespace",
     "eventually",
     "helm",
+    "holds",
     "kubectl",
     "python",
     "shell",

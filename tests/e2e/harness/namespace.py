@@ -11,6 +11,7 @@ from cluster import chart
 from cluster.api import Api, Json
 from cluster.commands import run
 from cluster.paths import COMMANDS
+from cluster.templates import Templates
 
 Key = TypeVar("Key")
 # Wide, because it covers a first pull on a busy emulated host. Only a failing test waits it out.
@@ -24,6 +25,7 @@ class Namespace:
         self.name: str = created["metadata"]["name"]
         self.path = f"/api/v1/namespaces/{self.name}"
         self.runs_path = f"/apis/sandboxrun.dev/v1alpha1/namespaces/{self.name}/sandboxruns"
+        self.templates = Templates(api, self.name)
         # For a test that starts kubectl or the CLI itself.
         self.env = {**os.environ, **chart.CLIENT_ENV, "PATH": f"{COMMANDS}:{os.environ['PATH']}"}
         self._numbers = itertools.count(1)
@@ -124,12 +126,17 @@ class Namespace:
         return run(argv, stdin=stdin, env=self.env, check=False, timeout=timeout)
 
     def describe(self) -> str:
-        """Each run's status, for the report of a failed test."""
-        runs = (self.api.find(self.runs_path) or {}).get("items", [])
-        lines = (f"{run['metadata']['name']}: {json.dumps(run.get('status'))}" for run in runs)
-        return "\n".join(line[:1500] for line in lines)
+        """Each run's and template's status, for the report of a failed test."""
+        listings = (self.api.find(path) or {} for path in (self.templates.path, self.runs_path))
+        items = (item for listing in listings for item in listing.get("items", []))
+        return "\n".join(
+            f"{item['metadata']['name']}.{field}: {json.dumps(value)[:1000]}"
+            for item in items
+            for field, value in item.get("status", {}).items()
+        )
 
     def remove(self) -> None:
         # The namespace controller would wait some seconds first, and the next test needs the room.
         self.api.delete(self.runs_path)
+        self.api.delete(self.templates.path)
         self.api.delete(self.path)
