@@ -1,0 +1,82 @@
+"""The Helm chart: what it renders, and what uninstalling it leaves."""
+
+import json
+
+import pytest
+import yaml
+
+from harness import CHART, CHECKOUT, SYSTEM_NAMESPACE, eventually, helm, kubectl, shell
+
+TEMPLATE = ("template", "sandboxrun", str(CHART), f"--namespace={SYSTEM_NAMESPACE}", "--values=-")
+
+
+def render(**values):
+    documents = yaml.safe_load_all(helm(*TEMPLATE, stdin=json.dumps(values)).stdout)
+    return {(item["kind"], item["metadata"]["name"]): item for item in documents if item}
+
+
+def test_the_chart_passes_lint_and_carries_the_generated_crd():
+    helm("lint", "--strict", str(CHART))
+    generated = yaml.safe_load((CHECKOUT / "crds/sandboxruns.yaml").read_text())
+    key = ("CustomResourceDefinition", "sandboxruns.sandboxrun.dev")
+    assert render()[key]["spec"] == generated["spec"]
+    assert key not in render(crds={"install": False})
+
+
+def test_values_reach_the_agent_as_they_were_written():
+    registries = [{"host": "registry.example.com", "caBundle": 'two\n"lines"\n'}]
+    tolerations = [{"key": "sandboxes", "operator": "Exists"}]
+    settings = {"imageCacheSize": 50_000_000_000, "leaseDuration": 60, "tolerations": tolerations}
+    objects = render(registries=registries, agent=settings)
+
+    written = objects["ConfigMap", "sandboxrun-registries"]["data"]["registries.json"]
+    assert json.loads(written) == registries
+    pod = objects["DaemonSet", "sandboxrun-agent"]["spec"]["template"]
+    flags = {"--image-cache-size=50000000000", "--max-image-entries=1000000", "--lease-duration=60"}
+    assert flags <= set(pod["spec"]["containers"][0]["args"])
+    assert pod["spec"]["tolerations"] == tolerations
+    usual = render()["DaemonSet", "sandboxrun-agent"]["spec"]["template"]
+    assert pod["metadata"]["annotations"] != usual["metadata"]["annotations"]
+    # A node with no /dev/kvm must be able to start the pod.
+    host_paths = [v["hostPath"]["path"] for v in pod["spec"]["volumes"] if "hostPath" in v]
+    assert host_paths == ["/var/lib/sandboxrun"]
+
+
+@pytest.mark.parametrize(
+    ("values", "field"),
+    [
+        ({"registries": [{"mirror": "mirror.example.com"}]}, "host"),
+        ({"registries": [{"host": "a", "plainHTTP": True}]}, "plainHTTP"),
+        ({"agent": {"stateDir": "relative"}}, "stateDir"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(values, field):
+    result = helm(*TEMPLATE, stdin=json.dumps(values), check=False)
+    assert result.returncode != 0
+    assert field in result.stderr
+
+
+def test_the_controller_fits_the_restricted_pod_security_level(namespace):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    namespace.api.patch(namespace.path, {"metadata": {"labels": labels}})
+    namespace.kubectl("create", "serviceaccount", "sandboxrun-controller")
+    spec = render()["Deployment", "sandboxrun-controller"]["spec"]["template"]["spec"]
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "controller"}, "spec": spec}
+    created = namespace.kubectl("create", "--dry-run=server", "--filename=-", stdin=json.dumps(pod))
+    assert "pod/controller created" in created.stdout
+
+
+def test_uninstalling_with_a_live_run_blocks_no_namespace_and_leaves_no_vm(
+    namespace, node, release
+):
+    name = namespace.apply(shell("sleep 600", limits={"timeout": "10m"}))
+    namespace.wait(name, phase="Running")
+    assert node.vmm_pids()
+
+    helm("uninstall", release, f"--namespace={SYSTEM_NAMESPACE}")
+    assert namespace.find(name)
+    kubectl("delete", "namespace", namespace.name, "--timeout=120s")
+    assert namespace.api.find(namespace.path) is None
+    node.assert_nothing_left(timeout=150)
+    pods = f"/api/v1/namespaces/{SYSTEM_NAMESPACE}/pods"
+    eventually(lambda: not namespace.api.items(pods), "the release's pods to go")

@@ -1,0 +1,145 @@
+"""Secrets and ConfigMaps reach a run, and an agent's token reaches only its own node."""
+
+import base64
+import json
+import socket
+import ssl
+import struct
+from signal import SIGSTOP
+
+import pytest
+
+from harness import SYSTEM_NAMESPACE, Api, ApiError, shell
+
+LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM_NAMESPACE}/leases"
+ACCOUNTS = f"/api/v1/namespaces/{SYSTEM_NAMESPACE}/serviceaccounts"
+LINK_AUDIENCE = "sandboxrun.dev/link"
+
+
+def variable(name, kind, source, key, **more):
+    return {"name": name, "valueFrom": {f"{kind}KeyRef": {"name": source, "key": key, **more}}}
+
+
+def unbound_token(api, *audiences):
+    request = {"spec": {"audiences": audiences}}
+    return api.create(f"{ACCOUNTS}/sandboxrun-agent/token", request)["status"]["token"]
+
+
+def refusal(call, *arguments, **query):
+    with pytest.raises(ApiError) as raised:
+        call(*arguments, **query)
+    assert raised.value.status == 403, raised.value
+    return raised.value.message
+
+
+def test_values_reach_the_program_and_no_status_or_log(namespace, controller, agent):
+    token = "pa$$ $(MODE) é\nsecond line"
+    namespace.config_map("settings", {"mode": "fast"})
+    env = [
+        variable("MODE", "configMap", "settings", "mode"),
+        variable("TOKEN", "secret", "api", "token"),
+        variable("NO_KEY", "secret", "api", "absent", optional=True),
+        variable("NO_MAP", "configMap", "absent", "key", optional=True),
+        {"name": "BOTH", "value": "very-$(MODE)"},
+    ]
+    script = 'echo $BOTH ${NO_KEY-unset} ${NO_MAP-unset}; printf %s "$TOKEN" | base64'
+    name = namespace.apply(shell(script, env=env))
+    # As when one file holds the run and then its Secret.
+    namespace.secret("api", {"token": token})
+
+    status = namespace.wait(name)
+    encoded = base64.b64encode(token.encode()).decode()
+    assert status["stdout"] == f"very-fast unset unset\n{encoded}\n"
+    for text in (json.dumps(namespace.get(name)), controller.log(), agent.log()):
+        assert "second line" not in text
+
+
+def test_a_missing_source_is_named(namespace):
+    namespace.secret("api", {"token": "x"})
+    cases = {
+        'Secret "absent" does not exist': {"env": [variable("V", "secret", "absent", "k")]},
+        'Secret "api" has no key "k"': {"env": [variable("V", "secret", "api", "k")]},
+        'ConfigMap "api" does not exist': {"env": [variable("V", "configMap", "api", "k")]},
+        'imagePullSecrets[0]: Secret "absent"': {"imagePullSecrets": [{"name": "absent"}]},
+        'has no key ".dockerconfigjson"': {"imagePullSecrets": [{"name": "api"}]},
+    }
+    statuses = namespace.run_all({words: shell("true", **more) for words, more in cases.items()})
+    for words, status in statuses.items():
+        reason = "InputUnavailable" if "env" in cases[words] else "ImagePullFailed"
+        assert (status["reason"], status["fault"], status["neverStarted"]) == (reason, "Spec", True)
+        assert words in status["message"]
+
+
+def test_an_agent_reads_no_secret_and_makes_no_run(namespace, agent):
+    namespace.secret("api", {"token": "x"})
+    as_agent = Api(agent.token())
+    for path in ("secrets", "secrets/api", "configmaps"):
+        refusal(as_agent.get, f"{namespace.path}/{path}")
+    refusal(as_agent.create, namespace.runs_path, namespace.manifest(shell("true")))
+
+
+def test_an_agent_changes_only_its_own_label_and_lease(api, agent, controller, node):
+    as_agent, own = Api(agent.token()), f"/api/v1/nodes/{node.name}"
+    unlabel = {"metadata": {"labels": {"sandboxrun.dev/kvm": None}}}
+    as_agent.patch(own, unlabel, dryRun="All")
+    for change in (
+        {"metadata": {"labels": {"example.com/trusted": "true"}}},
+        {"metadata": {"labels": {"kubernetes.io/hostname": None}}},
+        {"metadata": {"annotations": {"example.com/note": "x"}}},
+        {"spec": {"unschedulable": True}},
+    ):
+        assert "only its node's" in refusal(as_agent.patch, own, change, dryRun="All")
+    unbound = Api(unbound_token(api))
+    assert "bound to a pod" in refusal(unbound.patch, own, unlabel, dryRun="All")
+
+    api.create("/api/v1/nodes", {"metadata": {"name": "other"}})
+    try:
+        label = {"metadata": {"labels": {"sandboxrun.dev/kvm": "true"}}}
+        assert "its own node" in refusal(as_agent.patch, "/api/v1/nodes/other", label, dryRun="All")
+    finally:
+        api.delete("/api/v1/nodes/other")
+
+    for name in ("sandboxrun-node-other", "anything"):
+        lease = {"metadata": {"name": name}, "spec": {"holderIdentity": node.name}}
+        assert "own node's Lease" in refusal(as_agent.create, LEASES, lease, dryRun="All")
+    controller.signal(SIGSTOP)  # Or its renewals could turn the refusal into a conflict.
+    path = f"{LEASES}/sandboxrun-controller"
+    leader = api.get(path)
+    leader["spec"]["holderIdentity"] = node.name
+    assert "own node's Lease" in refusal(as_agent.replace, path, leader, dryRun="All")
+
+
+def test_an_agent_writes_no_run_but_its_own(namespace, api, agent, node):
+    as_agent = Api(agent.token())
+    name = namespace.apply(shell("true", nodeSelector={"example.com/pool": "none"}))
+    namespace.wait(name, reason="NoKvmNodes")
+    path = f"{namespace.runs_path}/{name}/status"
+    claim = {"status": {"phase": "Scheduled", "nodeName": node.name}}
+    assert "bound to its own node" in refusal(as_agent.patch, path, claim)
+
+    api.patch(path, {"status": {"phase": "Scheduled", "nodeName": "other"}})
+    assert "bound to its own node" in refusal(as_agent.patch, path, {"status": {"message": "x"}})
+
+
+def test_the_link_refuses_all_but_an_agent_on_its_own_node(api, agent, controller, node):
+    annotations = api.get(f"{LEASES}/sandboxrun-controller")["metadata"]["annotations"]
+    host, port = annotations["sandboxrun.dev/link-address"].split(":")
+    assert host == "127.0.0.1"
+    tls = ssl.create_default_context(cadata=annotations["sandboxrun.dev/link-certificate"])
+
+    def answer(token, node_name=node.name, version=1):
+        hello = {"token": token, "nodeName": node_name, "journalId": "j", "held": [], "offer": {}}
+        frame = json.dumps({"version": version, "hello": hello}).encode()
+        tcp = socket.create_connection((host, int(port)), timeout=60)
+        with tls.wrap_socket(tcp, server_hostname="sandboxrun-controller") as link:
+            link.sendall(struct.pack(">I", len(frame)) + frame)
+            with link.makefile("rb") as stream:
+                (size,) = struct.unpack(">I", stream.read(4))
+                return json.loads(stream.read(size))["refused"]["why"]
+
+    assert "not valid" in answer("nonsense")
+    assert "not valid" in answer(agent.token())
+    assert "does not belong" in answer(controller.token(LINK_AUDIENCE))
+    assert "not bound to a pod" in answer(unbound_token(api, LINK_AUDIENCE))
+    assert "not the one claimed" in answer(agent.token(LINK_AUDIENCE), "other")
+    assert "protocol 1" in answer("nonsense", version=2)
