@@ -61,9 +61,9 @@ impl Fetch {
         mut chunks: mpsc::Receiver<Bytes>,
         cancelled: CancellationToken,
     ) -> Result<Arc<Entry>, Cause> {
-        let _turn = self.turn;
         let mut partial = self.cache.begin()?;
-        let mut flattener = Flattener::new(&mut partial, self.limits, cancelled.clone());
+        let mut flattener =
+            Flattener::new(&mut partial, self.limits, &self.turn.heavy, cancelled.clone());
         for (layer, number) in self.manifest.layers.iter().zip(1..) {
             let mut reader = LayerReader::new(layer, &mut chunks);
             let applied = flattener.apply(&mut reader);

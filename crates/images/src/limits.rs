@@ -13,6 +13,9 @@ pub(crate) const MAX_PATH_BYTES: usize = 4095;
 pub(crate) const MAX_XATTR_BYTES: u64 = 64 * KIB;
 /// Names, link targets and extended attributes stay in memory until the last layer ends.
 pub(crate) const MAX_METADATA_BYTES: u64 = 64 * MIB;
+const LIGHT_ENTRIES: u64 = 100_000;
+const LIGHT_METADATA_BYTES: u64 = 8 * MIB;
+pub(crate) const MAX_ZSTD_WINDOW_BYTES: u64 = 32 * MIB;
 /// A manifest, an index or an image's configuration.
 pub(crate) const MAX_DOCUMENT_BYTES: u64 = 4 * MIB;
 /// The part of the configuration that stays in memory while the image is cached.
@@ -98,6 +101,11 @@ impl Budget {
         self.entries += 1;
         let limit = self.limits.image_entries;
         if self.entries > limit { Err(Exceeded::Entries(limit)) } else { Ok(()) }
+    }
+
+    /// Whether the image's tree has outgrown what every pull may keep in memory at once.
+    pub fn is_heavy(&self) -> bool {
+        self.entries > LIGHT_ENTRIES || self.metadata_bytes > LIGHT_METADATA_BYTES
     }
 
     pub fn spend_metadata(&mut self, bytes: usize) -> Result<(), Exceeded> {

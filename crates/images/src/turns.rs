@@ -12,23 +12,26 @@ pub(crate) struct Turns {
     all: Arc<Semaphore>,
     /// Half of all, so that one tenant's slow registry cannot hold up the others.
     share: usize,
+    heavy: Arc<Semaphore>,
     by_namespace: Mutex<HashMap<String, Weak<Semaphore>>>,
 }
 
 pub(crate) struct Turn {
     _permits: [OwnedSemaphorePermit; 2],
+    /// Has one permit, for the pull of an image with very many entries.
+    pub heavy: Arc<Semaphore>,
 }
 
 impl Turns {
     pub fn new(count: usize) -> Self {
-        let all = Arc::new(Semaphore::new(count));
-        Self { all, share: count.div_ceil(2), by_namespace: Mutex::default() }
+        let (all, heavy) = (Arc::new(Semaphore::new(count)), Arc::new(Semaphore::new(1)));
+        Self { all, heavy, share: count.div_ceil(2), by_namespace: Mutex::default() }
     }
 
     pub async fn take(&self, namespace: &str) -> Result<Turn, Cause> {
         let own = self.share_of(namespace).acquire_owned().await.map_err(|_| Cause::Interrupted)?;
         let any = self.all.clone().acquire_owned().await.map_err(|_| Cause::Interrupted)?;
-        Ok(Turn { _permits: [own, any] })
+        Ok(Turn { _permits: [own, any], heavy: self.heavy.clone() })
     }
 
     fn share_of(&self, namespace: &str) -> Arc<Semaphore> {

@@ -11,27 +11,37 @@ mod tests;
 pub(crate) mod tree;
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::time::Duration;
 
 use flate2::bufread::MultiGzDecoder;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
 use self::archive::{Archive, Content, Member};
 use self::tree::{Kind, Tree};
 use crate::erofs::{self, BLOCK_BYTES, Blocks, Storage};
 use crate::error::{Cause, printable};
-use crate::limits::{Budget, Limits};
+use crate::limits::{Budget, Limits, MAX_ZSTD_WINDOW_BYTES};
 
 pub(crate) struct Flattener<'a> {
     blocks: Blocks<'a>,
     tree: Tree,
     budget: Budget,
     cancelled: CancellationToken,
+    /// Lets one pull at a time hold a large tree, which bounds the memory of all together.
+    heavy_turn: &'a Semaphore,
+    heavy_permit: Option<SemaphorePermit<'a>>,
 }
 
 impl<'a> Flattener<'a> {
-    pub fn new(storage: &'a mut dyn Storage, limits: Limits, cancelled: CancellationToken) -> Self {
+    pub fn new(
+        storage: &'a mut dyn Storage,
+        limits: Limits,
+        heavy_turn: &'a Semaphore,
+        cancelled: CancellationToken,
+    ) -> Self {
         let (blocks, budget) = (Blocks::new(storage), Budget::new(limits));
-        Self { blocks, tree: Tree::new(), budget, cancelled }
+        Self { blocks, tree: Tree::new(), budget, cancelled, heavy_turn, heavy_permit: None }
     }
 
     /// Applies the next layer. Reading stops at the archive's end, which may precede the blob's.
@@ -44,6 +54,18 @@ impl<'a> Flattener<'a> {
             let path = member.path.clone();
             self.add(member, &mut archive)
                 .map_err(|cause| cause.within(|| format!("\"{}\"", printable(path))))?;
+            self.wait_if_heavy()?;
+        }
+        Ok(())
+    }
+
+    fn wait_if_heavy(&mut self) -> Result<(), Cause> {
+        while self.budget.is_heavy() && self.heavy_permit.is_none() {
+            match self.heavy_turn.try_acquire() {
+                Ok(permit) => self.heavy_permit = Some(permit),
+                Err(_) if self.cancelled.is_cancelled() => return Err(Cause::Interrupted),
+                Err(_) => std::thread::sleep(Duration::from_millis(100)),
+            }
         }
         Ok(())
     }
@@ -86,7 +108,9 @@ fn decompress<'a>(mut blob: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>>
         [0x1f, 0x8b, 0x08, _] => Box::new(MultiGzDecoder::new(whole)),
         // A data frame, or a skippable one.
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
-            Box::new(zstd::Decoder::with_buffer(whole)?)
+            let mut decoder = zstd::Decoder::with_buffer(whole)?;
+            decoder.window_log_max(MAX_ZSTD_WINDOW_BYTES.ilog2())?;
+            Box::new(decoder)
         }
         _ => Box::new(whole),
     })

@@ -65,7 +65,8 @@ fn pattern(bytes: usize) -> Vec<u8> {
 fn flatten(layers: &[&[u8]]) -> Result<FakeStorage, Cause> {
     let limits = Limits { image_bytes: 32 * MIB, image_entries: 5000, ..Limits::default() };
     let mut storage = FakeStorage::default();
-    let mut flattener = Flattener::new(&mut storage, limits, CancellationToken::new());
+    let heavy_turn = Semaphore::new(1);
+    let mut flattener = Flattener::new(&mut storage, limits, &heavy_turn, CancellationToken::new());
     layers.iter().try_for_each(|layer| flattener.apply(*layer))?;
     flattener.finish()?;
     Ok(storage)
@@ -210,11 +211,28 @@ fn a_layer_past_a_limit_is_refused_from_its_headers() {
         (with_pax("path", b"a\0b"), "NUL"),
         (with_pax("uid", b"4294967296"), "\"x\": owner 4294967296 is out of range"),
         (with_pax("SCHILY.xattr.user.a", &[0; 65_536]), "limit of 64Ki"),
+        (b"\x28\xb5\x2f\xfd\x00\x80\x01\0\0".to_vec(), "too much memory"),
         (b"BZh91AY&SY".repeat(100), "not a tar archive"),
     ] {
         let message = flatten(&[&tar]).err().unwrap().to_string();
         assert!(message.contains(hint), "{hint}: {message}");
     }
+}
+
+#[test]
+fn only_one_large_tree_is_held_at_a_time() {
+    let heavy_turn = Semaphore::new(1);
+    let large = header(EntryType::Directory, 0).as_bytes().repeat(100_001);
+    let (mut one, mut other) = (FakeStorage::default(), FakeStorage::default());
+    let mut first = Flattener::new(&mut one, Limits::default(), &heavy_turn, Default::default());
+    first.apply(&large[..]).unwrap();
+    let mut second = Flattener::new(&mut other, Limits::default(), &heavy_turn, Default::default());
+    second.apply(&large[512..]).unwrap();
+    second.budget.spend_entry().unwrap();
+    second.cancelled.cancel();
+    assert!(matches!(second.wait_if_heavy(), Err(Cause::Interrupted)));
+    first.finish().unwrap();
+    second.wait_if_heavy().unwrap();
 }
 
 proptest! {
