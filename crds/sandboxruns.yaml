@@ -89,13 +89,16 @@ spec:
                         rule: self.matches('^[ -<>-~]+$')
                     value:
                       description: The value. $(NAME) expands to an earlier variable of env, and $$ to $.
+                      nullable: true
                       pattern: ^[^\x00]*$
                       type: string
                     valueFrom:
                       description: Takes the value from a Secret or ConfigMap of this namespace.
+                      nullable: true
                       properties:
                         configMapKeyRef:
                           description: A key of a ConfigMap.
+                          nullable: true
                           properties:
                             key:
                               description: The key within it.
@@ -118,6 +121,7 @@ spec:
                           type: object
                         secretKeyRef:
                           description: A key of a Secret.
+                          nullable: true
                           properties:
                             key:
                               description: The key within it.
@@ -188,12 +192,14 @@ spec:
                     maxProperties: 0
                     maximum: 32.0
                     minimum: 0.01
+                    nullable: true
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-preserve-unknown-fields: true
                   cpuTime:
                     description: "Total CPU time, such as 10s. Default: only the timeout bounds it."
                     maxLength: 32
                     minimum: 0.0
+                    nullable: true
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-int-or-string: true
                   disk:
@@ -202,6 +208,7 @@ spec:
                     maxLength: 32
                     maxProperties: 0
                     minimum: 0.0
+                    nullable: true
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-preserve-unknown-fields: true
                   memory:
@@ -210,6 +217,7 @@ spec:
                     maxLength: 32
                     maxProperties: 0
                     minimum: 0.0
+                    nullable: true
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-preserve-unknown-fields: true
                   output:
@@ -218,6 +226,7 @@ spec:
                     maxLength: 32
                     maxProperties: 0
                     minimum: 0.0
+                    nullable: true
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-preserve-unknown-fields: true
                   processes:
@@ -225,11 +234,13 @@ spec:
                     format: int64
                     maximum: 32768.0
                     minimum: 1.0
+                    nullable: true
                     type: integer
                   timeout:
                     description: "Wall-clock time from the program's start, up to 168h: 500ms, 30s, 1h30m or a whole number of seconds. Default: 60s."
                     maxLength: 32
                     minimum: 0.0
+                    nullable: true
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-int-or-string: true
                 type: object
@@ -251,11 +262,13 @@ spec:
                 format: int32
                 maximum: 2147483647.0
                 minimum: -2147483648.0
+                nullable: true
                 type: integer
               queueTimeout:
                 description: "How long the run may stay Pending, such as 5m. Default: without end."
                 maxLength: 32
                 minimum: 0.0
+                nullable: true
                 pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                 x-kubernetes-int-or-string: true
               readOnlyRoot:
@@ -266,9 +279,11 @@ spec:
                 format: int64
                 maximum: 2147483647.0
                 minimum: 0.0
+                nullable: true
                 type: integer
               script:
                 description: "Source code, written to a file whose path follows command and args. It gets LF line ends and no byte-order mark; nothing in it is expanded. With no command, its #! line names the interpreter; without one, the image's entrypoint and cmd do."
+                nullable: true
                 type: string
               scriptArgs:
                 description: Arguments for the script itself, which follow its path. Expanded like command.
@@ -280,6 +295,7 @@ spec:
               scriptName:
                 description: "The name of the script's file, for tools that need an extension. Default: script."
                 maxLength: 255
+                nullable: true
                 pattern: ^[^\x00]*$
                 type: string
                 x-kubernetes-validations:
@@ -289,10 +305,12 @@ spec:
                 description: "The time allowed from binding to the program's start, the image pull included. Default: 10m."
                 maxLength: 32
                 minimum: 0.0
+                nullable: true
                 pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                 x-kubernetes-int-or-string: true
               stdin:
                 description: What the program reads from its standard input, followed by end of file.
+                nullable: true
                 type: string
               tolerations:
                 description: Taints that the node may have, as in a Pod.
@@ -350,6 +368,7 @@ spec:
                 description: "Deletes the run this long after it finishes, such as 1h. Default: the run is kept, so that GitOps never repeats it."
                 maxLength: 32
                 minimum: 0.0
+                nullable: true
                 pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                 x-kubernetes-int-or-string: true
               unprivileged:
@@ -361,6 +380,7 @@ spec:
               workingDir:
                 description: "The absolute path where the program starts, created if it is missing. Default: the image's, else /."
                 maxLength: 1024
+                nullable: true
                 pattern: ^[^\x00]*$
                 type: string
                 x-kubernetes-validations:
@@ -539,12 +559,14 @@ spec:
                 type: array
               duration:
                 description: How long the program ran, for a person. usage.wallMillis has the number.
+                nullable: true
                 type: string
               exitCode:
                 description: >-
                   The program's exit code, or 128+N for signal N. Absent if it did not end by
                   itself.
                 format: int32
+                nullable: true
                 type: integer
               fault:
                 description: "Whose doing a failure was: Program, Spec or Platform."
@@ -552,27 +574,34 @@ spec:
                 - Program
                 - Spec
                 - Platform
+                - null
+                nullable: true
                 type: string
               finishedAt:
                 description: When the run reached its final phase. ttlAfterFinished counts from here.
                 format: date-time
+                nullable: true
                 type: string
               imageDigest:
                 description: The digest of the image that ran.
+                nullable: true
                 type: string
               journalId:
                 description: >-
                   Identifies that node's record of started runs. A node that has lost the record
                   does not start the run.
+                nullable: true
                 type: string
               limits:
                 description: The limits in force, with defaults applied.
+                nullable: true
                 properties:
                   cpu:
                     description: The rate of CPU.
                     type: string
                   cpuTime:
                     description: Total CPU time.
+                    nullable: true
                     type: string
                   disk:
                     description: Room for everything that the program writes.
@@ -610,10 +639,12 @@ spec:
                 type: boolean
               nodeName:
                 description: The node that the run is bound to.
+                nullable: true
                 type: string
               observedGeneration:
                 description: The metadata.generation that this status answers.
                 format: int64
+                nullable: true
                 type: integer
               phase:
                 description: Pending, Scheduled, Running, or one of the final phases Succeeded and Failed.
@@ -628,41 +659,51 @@ spec:
                 description: >-
                   Why the run is in this phase, in one word, such as Completed, Timeout or
                   NoKvmNodes.
+                nullable: true
                 type: string
               scheduledAt:
                 description: When the run was bound to its node. startTimeout counts from here.
                 format: date-time
+                nullable: true
                 type: string
               startedAt:
                 description: When the program started.
                 format: date-time
+                nullable: true
                 type: string
               startedFrom:
                 description: "How the VM came to be: Boot."
                 enum:
                 - Boot
+                - null
+                nullable: true
                 type: string
               stderr:
                 description: The standard error. Past limits.output, its head and tail.
+                nullable: true
                 type: string
               stderrBytes:
                 description: How many bytes the program wrote to its standard error.
                 format: int64
                 minimum: 0.0
+                nullable: true
                 type: integer
               stdout:
                 description: The standard output. Past limits.output, its head and tail.
+                nullable: true
                 type: string
               stdoutBytes:
                 description: How many bytes the program wrote to its standard output.
                 format: int64
                 minimum: 0.0
+                nullable: true
                 type: integer
               truncated:
                 description: Whether a part of stdout or stderr is left out.
                 type: boolean
               usage:
                 description: What the program used.
+                nullable: true
                 properties:
                   cpuMillis:
                     description: CPU time, in milliseconds.

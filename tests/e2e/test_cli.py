@@ -132,7 +132,7 @@ def test_a_run_is_deleted_unless_it_is_kept(results, module_namespace):
 def test_an_open_silent_pipe_is_no_input_and_late_input_is_not_lost_in_silence(namespace):
     with (
         started(namespace, "--name=silent", "--", "cat") as silent,
-        started(namespace, "--name=late", "--", "cat") as late,
+        started(namespace, "--name=late", NOWHERE, "--", "cat") as late,
         started(namespace, "--name=patient", "-i", "--", "cat") as patient,
     ):
         eventually(lambda: namespace.find("late"), "the run to be created")
@@ -141,7 +141,8 @@ def test_an_open_silent_pipe_is_no_input_and_late_input_is_not_lost_in_silence(n
             process.stdin.flush()
         assert patient.communicate(timeout=PATIENCE) == ("slow", "")
         assert (silent.wait(PATIENCE), silent.stdout.read(), silent.stderr.read()) == (0, "", "")
-        assert (late.wait(PATIENCE), late.stdout.read()) == (0, "")
+        namespace.patch("late", {"cancel": True})
+        assert late.wait(PATIENCE) == 130
         assert "pass -i" in late.stderr.read()
 
 
@@ -163,6 +164,15 @@ def test_deleting_the_run_ends_the_wait(namespace):
         _, stderr = process.communicate(timeout=PATIENCE)
     assert process.returncode == 125
     assert stderr == "kubectl sandbox: the run was deleted before it finished\n"
+
+
+@pytest.mark.long
+def test_the_wait_ends_even_with_no_controller(namespace, controller):
+    controller.kill()
+    result = namespace.cli("run", f"--image={BUSYBOX}", "--queue-timeout=1s", "--", "true")
+    assert result.returncode == 125
+    assert "no controller has taken up the run" in result.stderr
+    assert runs(namespace) == []
 
 
 def test_a_terminal_shows_why_a_run_waits(namespace):

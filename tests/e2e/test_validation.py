@@ -121,6 +121,20 @@ def test_the_schema_stamps_no_default(module_namespace):
     assert dry_run(module_namespace, spec)["spec"] == spec
 
 
+@pytest.mark.parametrize("how", ["--server-side=true", "--server-side=false"])
+def test_null_means_unset_however_the_run_is_applied(namespace, how):
+    unset = ["script", "scriptName", "runAsUser", "queueTimeout", "ttlAfterFinished"]
+    limits = {"cpu": None, "cpuTime": None, "processes": None}
+    spec = {"image": BUSYBOX, "limits": limits, **dict.fromkeys(unset), **NOWHERE}
+    for _ in range(2):
+        namespace.kubectl("apply", how, "-f-", stdin=json.dumps(namespace.manifest(spec, "nulls")))
+    namespace.wait("nulls", reason="NoKvmNodes")
+    assert "new name" in refusal(namespace.patch, "nulls", {"queueTimeout": 5})
+    assert "new name" in refusal(namespace.patch, "nulls", {"limits": {"cpu": 2}})
+    namespace.patch("nulls", {"cancel": True})
+    assert namespace.wait("nulls")["reason"] == "Cancelled"
+
+
 def test_a_manifest_saved_on_windows_does_what_the_writer_meant(namespace, tmp_path):
     manifest = """\
 apiVersion: sandboxrun.dev/v1alpha1

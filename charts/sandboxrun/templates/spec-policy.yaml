@@ -40,11 +40,11 @@ spec:
         oldObject == null ||
         dyn(object).spec.?ttlAfterFinished != dyn(oldObject).spec.?ttlAfterFinished
   variables:
-    # Each field as text: empty if it is absent, and "?" if it is neither a string nor a number.
+    # Each field as text: empty if it is absent or null, and "?" if it is neither a string nor a number.
     {{- range concat (list $cpu) $sizes $durations }}
     - name: {{ .path | replace "limits." "" }}
       expression: >-
-        dyn(object).spec.?{{ .path | replace "." ".?" }}.optMap(v,
+        dyn(object).spec.?{{ .path | replace "." ".?" }}.optMap(v, v == null ? '' :
         type(v) == string || type(v) == int || type(v) == double ? string(v) : '?').orValue('')
     {{- end }}
   validations:

@@ -7,6 +7,7 @@ mod signals;
 mod spec;
 mod verdict;
 
+use std::cell::Cell;
 use std::io;
 use std::pin::pin;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use std::time::Duration;
 use sandboxrun_client::{Cluster, RunHandle};
 use sandboxrun_crds::SandboxRunStatus;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::terminal;
 pub use flags::Flags;
@@ -25,6 +26,10 @@ pub use verdict::CLI_FAILED;
 
 /// How long each step of winding up may take after a signal. Another signal ends the step at once.
 const WIND_UP: Duration = Duration::from_secs(10);
+/// How long a run may have no status before the progress line suggests why.
+const SUSPICIOUS_SILENCE: Duration = Duration::from_secs(10);
+/// Past the queue timeout, the time that a new controller has to take over and enforce it.
+const FAILOVER: Duration = Duration::from_secs(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
@@ -32,6 +37,8 @@ pub enum RunError {
     Input(#[from] InputError),
     #[error(transparent)]
     Cluster(#[from] sandboxrun_client::Error),
+    #[error("no controller has taken up the run; `kubectl sandbox doctor` says what to fix")]
+    NoController,
     #[error("cannot catch signals: {0}")]
     Signals(io::Error),
     #[error("cannot write the output: {0}")]
@@ -61,7 +68,7 @@ pub async fn run(cluster: &Cluster, flags: Flags) -> Result<u8, RunError> {
         },
     };
 
-    let ending = follow(&handle, &mut signals, early_signal, flags.quiet).await;
+    let ending = follow(&handle, &mut signals, early_signal, &flags).await;
     let afterword = if flags.keep {
         Some(format!("kept the run {} in the namespace {}", handle.name(), cluster.namespace()))
     } else {
@@ -78,7 +85,7 @@ pub async fn run(cluster: &Cluster, flags: Flags) -> Result<u8, RunError> {
             }
         }
         Ok(Ending { status: None, exit_code }) => Ok(exit_code),
-        Err(error) => Err(error.into()),
+        Err(error) => Err(error),
     };
     late.iter().chain(&afterword).for_each(|note| terminal::note(note));
     result
@@ -89,12 +96,14 @@ async fn follow(
     handle: &RunHandle,
     signals: &mut Signals,
     early_signal: Option<u8>,
-    quiet: bool,
-) -> Result<Ending, sandboxrun_client::Error> {
-    let progress = Progress::start(quiet);
+    flags: &Flags,
+) -> Result<Ending, RunError> {
+    let progress = Progress::start(flags.quiet);
     let waited = match early_signal {
         Some(code) => Err(code),
-        None => signals.interrupt(handle.finished(|status| progress.show(status))).await,
+        None => {
+            signals.interrupt(wait(handle, &progress, flags.placement.queue_timeout.into())).await
+        }
     };
     match waited {
         Ok(status) => {
@@ -112,6 +121,31 @@ async fn follow(
                 _ => Ok(Ending { status: None, exit_code }),
             }
         }
+    }
+}
+
+/// The controller enforces the queue timeout, so without one a run would wait for ever.
+async fn wait(
+    handle: &RunHandle,
+    progress: &Progress,
+    queue_timeout: Duration,
+) -> Result<SandboxRunStatus, RunError> {
+    let answered = Cell::new(false);
+    let finished = handle.finished(|status| {
+        answered.set(true);
+        progress.show(status);
+    });
+    let abandoned = async {
+        sleep(SUSPICIOUS_SILENCE).await;
+        if !answered.get() {
+            progress.say("No controller has answered yet; `kubectl sandbox doctor` may say why");
+        }
+        sleep(queue_timeout + FAILOVER - SUSPICIOUS_SILENCE).await;
+        !answered.get()
+    };
+    tokio::select! {
+        status = finished => Ok(status?),
+        true = abandoned => Err(RunError::NoController),
     }
 }
 

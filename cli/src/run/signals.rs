@@ -4,9 +4,10 @@ use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// From its creation on, Ctrl-C, SIGTERM and SIGHUP no longer end the process by themselves.
+/// From its creation on, Ctrl-C and SIGTERM no longer end the process by themselves.
+///
+/// SIGHUP is left alone: catching it would undo `nohup`.
 pub struct Signals {
-    hangup: Signal,
     interrupt: Signal,
     terminate: Signal,
 }
@@ -14,7 +15,6 @@ pub struct Signals {
 impl Signals {
     pub fn catch() -> io::Result<Self> {
         Ok(Self {
-            hangup: signal(SignalKind::hangup())?,
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
         })
@@ -25,7 +25,6 @@ impl Signals {
         tokio::select! {
             biased;
             done = work => Ok(done),
-            _ = self.hangup.recv() => Err(129),
             _ = self.interrupt.recv() => Err(130),
             _ = self.terminate.recv() => Err(143),
         }

@@ -11,6 +11,7 @@ const EDITED_SPEC: &str = "a run's spec cannot change, but for cancel and ttlAft
 const EDITED_RESULT: &str = "a final status never changes";
 
 pub(super) fn restrict(root: &mut Schema) {
+    field(root, "status").nullable = None;
     require(root, "has(self.status) || !has(oldSelf.status)", Some("status"), "cannot be removed");
 
     let spec = field(root, "spec");

@@ -41,6 +41,7 @@ pub(super) fn constrain_status(status: &mut Schema) {
 fn image(spec: &mut Schema) {
     spec.required = Some(vec!["image".to_owned()]);
     let image = field(spec, "image");
+    image.nullable = None;
     image.max_length = Some(512);
     require(
         image,
@@ -153,6 +154,8 @@ fn amounts(spec: &mut Schema) {
     for path in QUANTITIES.into_iter().chain(DURATIONS) {
         text(spec, path, 32, STARTS_WITH_A_NUMBER);
         field(spec, path).minimum = Some(0.0);
+        // Server-side apply refuses a null that the schema does not allow. CEL reads it as absent.
+        field(spec, path).nullable = Some(true);
     }
     for path in QUANTITIES {
         // A deeply nested value would be too much for the JSON parser of a whole watch.

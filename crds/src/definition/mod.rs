@@ -17,7 +17,7 @@ pub fn sandbox_run_definition() -> CustomResourceDefinition {
     let mut definition = SandboxRun::crd();
     let versions = definition.spec.versions.iter_mut();
     for root in versions.filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()) {
-        leave_unset_fields_out(root);
+        tidy(root);
         fields::constrain_spec(field(root, "spec"));
         fields::constrain_status(field(root, "status"));
         changes::restrict(root);
@@ -25,21 +25,17 @@ pub fn sandbox_run_definition() -> CustomResourceDefinition {
     definition
 }
 
-/// The schema stamps no default, since a default may later come from a template. And a field that
-/// is not nullable is dropped when given as null, so no rule has to tell null from absent.
-fn leave_unset_fields_out(schema: &mut Schema) {
+/// Takes out what the derived schema should not say. Above all it stamps no default, so that a
+/// stored spec is what its writer wrote.
+fn tidy(schema: &mut Schema) {
     schema.default = None;
-    schema.nullable = None;
     // A doc comment's line breaks are those of the source; `kubectl explain` wraps for itself.
     schema.description = schema.description.take().map(|text| text.replace('\n', " "));
-    if let Some(values) = &mut schema.enum_ {
-        values.retain(|value| !value.0.is_null());
-    }
     // Kubernetes knows no unsigned formats, and warns of them.
     schema.format = schema.format.take().map(|format| format.replace("uint", "int"));
-    schema.properties.iter_mut().flat_map(|p| p.values_mut()).for_each(leave_unset_fields_out);
+    schema.properties.iter_mut().flat_map(|p| p.values_mut()).for_each(tidy);
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
-        leave_unset_fields_out(items);
+        tidy(items);
     }
 }
 
