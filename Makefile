@@ -53,7 +53,7 @@ format: system-packages ## Format Rust and Python
 	"$(TOOLS)/ruff" format
 
 bench: build ## Run the benchmarks, and write .local/bench.json
-	@scripts/cluster bench -- $(BENCH_FLAGS)
+	@scripts/cluster bench $(BENCH_FLAGS)
 
 system-packages:
 	@scripts/install-tools system

@@ -2,12 +2,15 @@
 
 import argparse
 import io
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-from cluster import bench, demo, lifecycle, node_choice, samples
+from cluster import demo, lifecycle, node_choice, samples
+from cluster.bench import command as bench
+from cluster.bench import plot
 from cluster.commands import ClusterError
 from cluster.daemon import Daemon
 from cluster.files import locked
@@ -24,7 +27,8 @@ def _parser() -> argparse.ArgumentParser:
     add("down", help="end and delete all that `up` made")
     add("demo", help="run the first example")
     add("logs", help="print the end of each log")
-    add("bench", help="run the benchmark").add_argument("arguments", nargs="*")
+    bench.add_arguments(add("bench", help="run the benchmarks"))
+    add("plot", help="print the SVG chart of a bench.json").add_argument("figures", type=Path)
     add("shell", help="run a script on the node, as root").add_argument("script")
     copy = add("copy", help="copy files into a folder of the node")
     copy.add_argument("files", nargs="+", type=Path)
@@ -41,7 +45,9 @@ def _dispatch(options: argparse.Namespace) -> None:
             node_choice.current()
             demo.main()
         case "bench":
-            bench.main(options.arguments)
+            bench.main(options)
+        case "plot":
+            print(plot.svg(json.loads(options.figures.read_text())), end="")
         case "logs":
             for log in sorted(LOGS.glob("*.log")):
                 print(f"==> {log.name}\n{Daemon(log.stem).tail()}\n")

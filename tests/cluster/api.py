@@ -6,7 +6,7 @@ import math
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlencode
@@ -73,20 +73,39 @@ class Api:
 
         With no resourceVersion, it starts with an ADDED event for each object that exists.
         """
-        deadline = time.monotonic() + timeout
         if "resourceVersion" not in query:
             listing = self.get(path, **query)
             query["resourceVersion"] = listing["metadata"]["resourceVersion"]
             yield from ({"type": "ADDED", "object": item} for item in listing["items"])
-        while (left := math.ceil(deadline - time.monotonic())) > 0:
-            query.update(watch="true", timeoutSeconds=str(left))
-            with self._open("GET", path, query=query, timeout=left + 60) as response:
-                for line in response:
-                    event = json.loads(line)
-                    if event["type"] == "ERROR":
-                        raise ApiError(event["object"]["code"], event["object"]["message"])
-                    query["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
-                    yield event
+        with self.open_watch(path, timeout, **query) as events:
+            yield from events
+
+    @contextmanager
+    def open_watch(self, path: str, timeout: float, **query: str) -> Iterator[Iterator[Json]]:
+        """Like `watch` from a resourceVersion, but the server is watching before the block runs."""
+        deadline = time.monotonic() + timeout
+        with ExitStack() as responses:
+
+            def connect() -> http.client.HTTPResponse | None:
+                responses.close()
+                if (left := math.ceil(deadline - time.monotonic())) <= 0:
+                    return None
+                query.update(watch="true", timeoutSeconds=str(left))
+                opening = self._open("GET", path, query=query, timeout=left + 60)
+                return responses.enter_context(opening)
+
+            def events(response: http.client.HTTPResponse | None) -> Iterator[Json]:
+                # The server drops a watch that falls behind.
+                while response:
+                    for line in response:
+                        event = json.loads(line)
+                        if event["type"] == "ERROR":
+                            raise ApiError(event["object"]["code"], event["object"]["message"])
+                        query["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
+                        yield event
+                    response = connect()
+
+            yield events(connect())
 
     def pod_token(self, pod: Json, audience: str | None = None) -> str:
         """A token of the pod's service account, bound to the pod, good for an hour."""

@@ -24,9 +24,10 @@ class Sample:
 
 _BASE = ("bash", "busybox-static", "coreutils", "dash")
 BUSYBOX = Sample("busybox", "latest", "sh", ("busybox-static",))
+PYTHON = Sample("python", "3-slim", "python3", (*_BASE, "python3", "python-is-python3"))
 SAMPLES = [
     BUSYBOX,
-    Sample("python", "3-slim", "python3", (*_BASE, "python3", "python-is-python3")),
+    PYTHON,
     Sample("node", "slim", "node", (*_BASE, "nodejs")),
 ]
 
@@ -42,6 +43,12 @@ def fetch(sample: Sample) -> Path:
             (folder / f"blob-{number}").write_bytes(blob)
 
     return cached(f"image-{sample.name}", repr(sample), fill)
+
+
+def layers(sample: Sample) -> list[Path]:
+    """Its gzipped layers, lowest first."""
+    _config, *blobs = sorted(fetch(sample).glob("blob-*"), key=lambda path: int(path.name[5:]))
+    return blobs
 
 
 def publish() -> None:

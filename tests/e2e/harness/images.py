@@ -22,8 +22,7 @@ class Registry:
 
     def busybox_layers(self) -> list[bytes]:
         """A base that gives a hand-made image a shell."""
-        _config, *layers = sorted(samples.fetch(samples.BUSYBOX).glob("blob-*"))
-        return [gzip.decompress(path.read_bytes()) for path in layers]
+        return [gzip.decompress(path.read_bytes()) for path in samples.layers(samples.BUSYBOX)]
 
     @staticmethod
     def layer(files: Mapping[str, bytes], mode: int = 0o755) -> bytes:
