@@ -22,11 +22,15 @@ impl Cgroup {
     pub fn create(process: ProcessId, limits: ProcessLimits) -> Result<Self> {
         let cgroup = Self { path: format!("{ROOT}/process-{}", process.0) };
         fs::create_dir(&cgroup.path).to("create a cgroup")?;
-        cgroup.set("memory.max", limits.memory_bytes)?;
         // As in a Pod: when one process is killed for memory, all are.
         cgroup.set("memory.oom.group", 1)?;
-        cgroup.set("pids.max", limits.processes.into())?;
+        cgroup.limit(limits)?;
         Ok(cgroup)
+    }
+
+    pub fn limit(&self, limits: ProcessLimits) -> Result<()> {
+        self.set("memory.max", limits.memory_bytes)?;
+        self.set("pids.max", limits.processes.into())
     }
 
     pub fn path(&self) -> &str {

@@ -6,19 +6,19 @@ use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::mount::MsFlags;
 use nix::sys::signal::SigSet;
 use nix::unistd::{self, AccessFlags, Gid, Pid, Uid};
-use sandboxrun_protocol::guest::{Program, SCRIPT_DIR, Script};
+use sandboxrun_protocol::guest::{Program, SCRIPT_DIR};
 
 use crate::cgroup::{self, Cgroup};
 use crate::error::{Context, Error, Result};
 use crate::machine::HOSTNAME;
-use crate::root::{INERT, graft, mount};
+use crate::root::{INERT, graft};
+use crate::script::ScriptFolder;
 use crate::user::{self, User};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -28,6 +28,7 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 pub fn fork(
     program: &Program,
     cgroup: &Cgroup,
+    scripts: &ScriptFolder,
     stdio: [OwnedFd; 3],
     complaints: OwnedFd,
 ) -> Result<Pid> {
@@ -44,14 +45,19 @@ pub fn fork(
     if Errno::result(pid).to("start a process")? != 0 {
         return Ok(Pid::from_raw(pid as i32));
     }
-    let Err(Error(complaint)) = become_program(program, cgroup, stdio);
+    let Err(Error(complaint)) = become_program(program, cgroup, scripts, stdio);
     // Short enough for the pipe, which nobody reads until this process has ended.
     let _ = File::from(complaints).write_all(&complaint.as_bytes()[..complaint.len().min(2048)]);
     // SAFETY: it ends the process at once, and runs none of init's destructors.
     unsafe { libc::_exit(127) }
 }
 
-fn become_program(program: &Program, cgroup: &Cgroup, stdio: [OwnedFd; 3]) -> Result<Infallible> {
+fn become_program(
+    program: &Program,
+    cgroup: &Cgroup,
+    scripts: &ScriptFolder,
+    stdio: [OwnedFd; 3],
+) -> Result<Infallible> {
     let table = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
     let user = user::resolve(
         &program.user,
@@ -75,23 +81,20 @@ fn become_program(program: &Program, cgroup: &Cgroup, stdio: [OwnedFd; 3]) -> Re
     let working_dir = Path::new("/").join(&program.working_dir);
     fs::create_dir_all(&working_dir)
         .to(format_args!("create the working folder {working_dir:?}"))?;
-    arrange_mounts(program, cgroup)?;
+    arrange_mounts(program, cgroup, scripts)?;
     unistd::chdir(&working_dir).to(format_args!("enter the working folder {working_dir:?}"))?;
     assume(&user, program.unprivileged).to(format_args!("become user {}", user.uid))?;
     execute(&program.argv, &environment(&program.env, &user))
 }
 
-fn arrange_mounts(program: &Program, cgroup: &Cgroup) -> Result<()> {
+fn arrange_mounts(program: &Program, cgroup: &Cgroup, scripts: &ScriptFolder) -> Result<()> {
     let restrict = |path, flags| graft(path, path, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | flags);
 
     // Runtimes size their heaps by what they find here.
     graft(cgroup.path(), cgroup::ROOT, MsFlags::MS_BIND)?;
     restrict(cgroup::ROOT, MsFlags::MS_RDONLY | INERT)?;
-    if let Some(script) = &program.script {
-        mount("tmpfs", SCRIPT_DIR, MsFlags::empty(), "mode=755")?;
-        write_script(script)?;
-        restrict(SCRIPT_DIR, MsFlags::MS_RDONLY)?;
-    }
+    graft(scripts.path(), SCRIPT_DIR, MsFlags::MS_BIND)?;
+    restrict(SCRIPT_DIR, MsFlags::MS_RDONLY)?;
     if program.read_only_root || program.unprivileged {
         for path in ["/tmp", "/out"] {
             graft(path, path, MsFlags::MS_BIND)?;
@@ -113,14 +116,6 @@ fn arrange_mounts(program: &Program, cgroup: &Cgroup) -> Result<()> {
         graft("/", "/", MsFlags::MS_BIND | MsFlags::MS_REC)?;
     }
     Ok(())
-}
-
-fn write_script(script: &Script) -> Result<()> {
-    if script.name.contains('/') {
-        return Err(Error(format!("the script's name {:?} has a slash", script.name)));
-    }
-    let file = File::options().write(true).create_new(true).mode(0o555).open(script.path());
-    file.and_then(|mut file| file.write_all(script.text.as_bytes())).to("write the script")
 }
 
 fn assume(user: &User, unprivileged: bool) -> nix::Result<()> {

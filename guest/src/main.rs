@@ -2,7 +2,7 @@
 //!
 //! - `server`: one thread that polls the agent's connections, the processes' pipes and `SIGCHLD`.
 //! - `root`, `machine`: the file system and the settings that a container would have.
-//! - `process`, `output`, `cgroup`: one process, its streams and its limits.
+//! - `process`, `output`, `cgroup`, `script`: one process, its streams, its limits and its file.
 //! - `launch`, `user`: what a new process does before it becomes the program.
 //!
 //! May depend on `protocol` alone.
@@ -18,6 +18,7 @@ mod machine;
 mod output;
 mod process;
 mod root;
+mod script;
 mod server;
 mod user;
 
@@ -29,9 +30,17 @@ extern "C" fn main() -> libc::c_int {
         eprintln!("sandboxrun-init runs only as the first process of a guest");
         return 2;
     }
-    let Err(error) = machine::open_console().and_then(|()| server::Server::listen()?.serve());
+    let Err(error) = boot();
     // The prefix is the log level. The kernel then panics, which tells the host.
     let _ =
         std::io::Write::write_all(&mut std::io::stderr(), format!("<0>init: {error}\n").as_bytes());
     1
+}
+
+fn boot() -> error::Result<std::convert::Infallible> {
+    machine::open_console()?;
+    root::lay_groundwork()?;
+    machine::configure()?;
+    cgroup::enable_controllers()?;
+    server::Server::listen()?.serve()
 }

@@ -17,11 +17,13 @@ use crate::cgroup::Cgroup;
 use crate::error::{Context, Error, Result};
 use crate::launch;
 use crate::output::Output;
+use crate::script::ScriptFolder;
 
 pub struct Process {
     id: ProcessId,
     pid: Pid,
     pub cgroup: Cgroup,
+    pub scripts: ScriptFolder,
     stdin: Input,
     stdout: Output,
     stderr: Output,
@@ -50,15 +52,20 @@ impl Process {
         let (stdout, their_stdout) = pipe(Stream::Stdout)?;
         let (stderr, their_stderr) = pipe(Stream::Stderr)?;
         let (complaints, their_complaints) = pipe(Stream::Stderr)?;
+        let mut scripts = ScriptFolder::create(id)?;
+        program.script.iter().try_for_each(|script| scripts.write(script))?;
         let cgroup = Cgroup::create(id, limits)?;
         let stdio = [their_stdin, their_stdout, their_stderr];
-        let pid = launch::fork(program, &cgroup, stdio, their_complaints).inspect_err(|_| {
-            cgroup.try_remove();
-        })?;
+        let pid = launch::fork(program, &cgroup, &scripts, stdio, their_complaints).inspect_err(
+            |_| {
+                cgroup.try_remove();
+            },
+        )?;
         Ok(Self {
             id,
             pid,
             cgroup,
+            scripts,
             stdin: Input { pipe: Some(stdin), pending: VecDeque::new(), closing: false },
             stdout: Output::new(stdout),
             stderr: Output::new(stderr),

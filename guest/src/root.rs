@@ -12,6 +12,9 @@ use crate::machine::HOSTNAME;
 
 const IMAGE_DEVICE: &str = "/dev/vda";
 const SCRATCH_DEVICE: &str = "/dev/vdb";
+const PREPARED_DEVICE: &str = "/dev/vdc";
+/// No background work and no checks: the disk is our own, and short-lived.
+const UNTENDED: &str = "noinit_itable,no_prefetch_block_bitmaps,noblock_validity";
 
 pub const INERT: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV).union(MsFlags::MS_NOEXEC);
 
@@ -41,26 +44,38 @@ fn folder(path: &str, mode: u32) -> Result<()> {
     DirBuilder::new().mode(mode).create(path).to(format_args!("create {path}"))
 }
 
-pub fn assemble() -> Result<()> {
+/// All that needs no image, so that a snapshot can hold it.
+pub fn lay_groundwork() -> Result<()> {
     umask(Mode::empty());
-    for path in ["/image", "/scratch", "/next"] {
+    for path in ["/image", "/prepared", "/scratch", "/next", "/proc", "/sys", SCRIPT_DIR] {
         folder(path, 0o755)?;
     }
-    mount_device(IMAGE_DEVICE, "erofs", "/image", MsFlags::MS_RDONLY, "")?;
-    let untended = "noinit_itable,no_prefetch_block_bitmaps,noblock_validity";
-    mount_device(SCRATCH_DEVICE, "ext4", "/scratch", MsFlags::MS_NOATIME, untended)?;
+    mount_device(SCRATCH_DEVICE, "ext4", "/scratch", MsFlags::MS_NOATIME, UNTENDED)?;
     folder("/scratch/upper", 0o755)?;
     folder("/scratch/work", 0o700)?;
     write_fixtures()?;
-    let layers = "lowerdir=/fixtures:/image,upperdir=/scratch/upper,workdir=/scratch/work,\
-                  xino=on,redirect_dir=on,uuid=null";
-    mount("overlay", "/next", MsFlags::MS_NOATIME, layers)?;
+    mount_kernel_filesystems()
+}
 
-    graft("/dev", "/next/dev", MsFlags::MS_MOVE)?;
+/// A prepared disk is the scratch disk of an earlier guest: its upper layer is now a lower one.
+pub fn assemble(prepared: bool) -> Result<()> {
+    mount_device(IMAGE_DEVICE, "erofs", "/image", MsFlags::MS_RDONLY, "")?;
+    let mut lower = "/fixtures:/image";
+    if prepared {
+        mount_device(PREPARED_DEVICE, "ext4", "/prepared", MsFlags::MS_RDONLY, UNTENDED)?;
+        lower = "/prepared/upper:/fixtures:/image";
+    }
+    let layers = format!(
+        "lowerdir={lower},upperdir=/scratch/upper,workdir=/scratch/work,\
+         xino=on,redirect_dir=on,uuid=null"
+    );
+    mount("overlay", "/next", MsFlags::MS_NOATIME, &layers)?;
+    for path in ["/dev", "/proc", "/sys", SCRIPT_DIR] {
+        graft(path, &format!("/next{path}"), MsFlags::MS_MOVE)?;
+    }
     nix::unistd::chdir("/next").to("enter the new root")?;
     graft(".", "/", MsFlags::MS_MOVE)?;
-    nix::unistd::chroot(".").to("enter the new root")?;
-    mount_kernel_filesystems()
+    nix::unistd::chroot(".").to("enter the new root")
 }
 
 /// A thin layer above the image with our mount points and files. As a layer it writes nothing to
@@ -95,6 +110,7 @@ fn mount_kernel_filesystems() -> Result<()> {
     mount("devpts", "/dev/pts", no_programs, "ptmxmode=0666,mode=0620,gid=5")?;
     // What it holds counts against the program's memory, so that is its bound.
     mount("tmpfs", "/dev/shm", MsFlags::MS_NOSUID | MsFlags::MS_NODEV, "mode=1777,size=100%")?;
+    mount("tmpfs", SCRIPT_DIR, MsFlags::empty(), "mode=755")?;
     mount("mqueue", "/dev/mqueue", INERT, "")?;
     for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
         symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}"))

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use sandboxrun_protocol::frame::{self, Decoder, Frame};
 use sandboxrun_protocol::guest::{DOORBELL_PORT, Event, INIT_PORT, ProcessId, Request, VERSION};
 
-use crate::cgroup::{self, Cgroup};
+use crate::cgroup::Cgroup;
 use crate::error::{Context, Error, Result};
 use crate::process::Process;
 use crate::{machine, root};
@@ -196,11 +196,18 @@ impl ProcessTable {
 
     fn carry_out(&mut self, request: Request, connection: ConnectionId) -> Result<Option<Event>> {
         match request {
-            Request::Mount => {
-                root::assemble()?;
-                machine::configure()?;
-                cgroup::enable_controllers()?;
+            Request::Mount { prepared } => {
+                root::assemble(prepared)?;
                 return Ok(Some(Event::Done));
+            }
+            Request::Sync => {
+                nix::unistd::sync();
+                return Ok(Some(Event::Done));
+            }
+            Request::Amend { process, script, limits } => {
+                let process = self.get(process)?;
+                process.scripts.write(&script)?;
+                process.cgroup.limit(limits)?;
             }
             Request::Resume { seed, unix_nanos } => machine::resume(seed, unix_nanos)?,
             Request::Spawn { process: id, program, limits } => {

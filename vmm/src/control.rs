@@ -7,9 +7,26 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use sandboxrun_protocol::vmm::{Command, MAX_DESCRIPTORS, MAX_PACKET, Reply};
 
-use crate::error::{Named, Result};
+use crate::error::{Error, Named, Result};
 
 pub struct Control(Stdin);
+
+/// The descriptors that came with a command, in order.
+pub struct Descriptors(std::vec::IntoIter<File>);
+
+impl Descriptors {
+    pub fn one(&mut self) -> Result<File> {
+        self.0.next().ok_or(Error::OutOfTurn)
+    }
+
+    pub fn several(&mut self, count: usize) -> Result<Vec<File>> {
+        (0..count).map(|_| self.one()).collect()
+    }
+
+    pub fn rest(self) -> Vec<File> {
+        self.0.collect()
+    }
+}
 
 impl Control {
     pub fn from_stdin() -> Self {
@@ -17,7 +34,7 @@ impl Control {
     }
 
     /// The next command with its descriptors, or `None` when the agent has gone.
-    pub fn receive(&self) -> Result<Option<(Command, Vec<File>)>> {
+    pub fn receive(&self) -> Result<Option<(Command, Descriptors)>> {
         let mut packet = [0; MAX_PACKET];
         let mut rights = nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]);
         let mut parts = [IoSliceMut::new(&mut packet)];
@@ -35,7 +52,7 @@ impl Control {
             0 => Ok(None),
             length => Ok(Some((
                 serde_json::from_slice(&packet[..length]).named("read a command")?,
-                files,
+                Descriptors(files.into_iter()),
             ))),
         }
     }

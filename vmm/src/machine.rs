@@ -1,61 +1,104 @@
-//! The VM as a whole: building it, and the main thread's loop.
+//! The VM as a whole: booting or restoring it, saving it, and the main thread's loop.
 
 use std::fs::File;
+use std::io::{Read, Write};
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::sync::Arc;
 
-use kvm_ioctls::{Kvm, VcpuFd};
+use kvm_ioctls::{Kvm, VcpuFd, VmFd};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use sandboxrun_protocol::vmm::{Command, KERNEL_ARGUMENTS, MAX_VCPUS, Reply};
+use sandboxrun_protocol::vmm::{Command, Disks, KERNEL_ARGUMENTS, MAX_VCPUS, Reply};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use vm_memory::GuestMemoryMmap;
 
-use crate::control::Control;
-use crate::devices::{self, Devices, Disk};
+use crate::arch;
+use crate::control::{Control, Descriptors};
+use crate::devices::{self, DISK_COUNT, Devices, Disk};
 use crate::error::{Error, Named, Result};
 use crate::jail::seccomp::{Filter, Thread};
-use crate::memory::Ram;
-use crate::{arch, vcpu};
+use crate::memory::{PageMap, Ram, WorkingSet};
+use crate::vcpu::Vcpus;
 
 /// The epoll token of the agent's socket. The others are vsock connections.
 const CONTROL: u64 = u64::MAX;
+const STATE_VERSION: u32 = 1;
+
+/// All of a VM but its memory and disks, as JSON.
+#[derive(Serialize, Deserialize)]
+struct State {
+    version: u32,
+    arch: arch::State,
+    devices: devices::State,
+}
 
 pub struct Machine {
+    vm: Arc<VmFd>,
+    ram: Ram,
+    memory: GuestMemoryMmap,
     vcpus: Vec<VcpuFd>,
     devices: Arc<Devices>,
 }
 
 impl Machine {
-    pub fn boot(vcpu_count: u8, memory_bytes: u64, mut files: Vec<File>) -> Result<Self> {
-        let layers = files.split_off(files.len().min(5));
-        let Ok([kvm, mut kernel, mut initramfs, image, writes]) = <[File; 5]>::try_from(files)
-        else {
-            return Err(Error::OutOfTurn);
-        };
-        if !(1..=MAX_VCPUS).contains(&vcpu_count) {
+    pub fn boot(
+        vcpus: u8,
+        memory_bytes: u64,
+        disks: Disks,
+        mut files: Descriptors,
+    ) -> Result<Self> {
+        let (kvm, disks) = (files.one()?, open_disks(disks, &mut files)?);
+        let machine = Self::assemble(kvm, Ram::new(memory_bytes)?, vcpus.into(), disks)?;
+        let arguments = format!("{KERNEL_ARGUMENTS} {}", devices::kernel_arguments());
+        let (mut kernel, mut initramfs) = (files.one()?, files.one()?);
+        arch::load_linux(&machine.memory, &machine.vcpus, &mut kernel, &mut initramfs, &arguments)?;
+        Ok(machine)
+    }
+
+    pub fn restore(disks: Disks, mut files: Descriptors) -> Result<Self> {
+        let (kvm, disks) = (files.one()?, open_disks(disks, &mut files)?);
+        let state: State = read_json(files.one()?)?;
+        if state.version != STATE_VERSION {
+            return Err(Error::Load(format!("its state is of version {}", state.version)));
+        }
+        let working_set: WorkingSet = read_json(files.one()?).unwrap_or_default();
+        let machine =
+            Self::assemble(kvm, Ram::restore(files.rest())?, state.arch.vcpu_count(), disks)?;
+        state.arch.restore(&machine.vm, &machine.vcpus)?;
+        machine.devices.restore(state.devices)?;
+        // It stops at the first refusal.
+        machine
+            .ram
+            .prefault(&working_set)
+            .into_iter()
+            .all(|ram| arch::prefault(&machine.vcpus[0], ram));
+        Ok(machine)
+    }
+
+    fn assemble(kvm: File, ram: Ram, vcpus: usize, disks: [Disk; DISK_COUNT]) -> Result<Self> {
+        if !(1..=MAX_VCPUS.into()).contains(&vcpus) {
             return Err(Error::OutOfTurn);
         }
         // SAFETY: the descriptor is ours to give away. If it is not KVM's, its ioctls fail.
         let kvm = unsafe { Kvm::from_raw_fd(kvm.into_raw_fd()) };
         let vm = Arc::new(kvm.create_vm().named("KVM_CREATE_VM")?);
         // Before the interrupt controllers: after them, adding memory waits for a grace period.
-        let memory = Ram::new(memory_bytes)?.plug_into(&vm)?;
-        let vcpus = arch::create_cpus(&kvm, &vm, vcpu_count)?;
-
-        let arguments = format!("{KERNEL_ARGUMENTS} {}", devices::kernel_arguments());
-        arch::load_linux(&memory, &vcpus, &mut kernel, &mut initramfs, &arguments)?;
-        let (image, scratch) = (Disk::read_only(image)?, Disk::layered(layers, writes)?);
-        Ok(Self { vcpus, devices: Arc::new(Devices::new(vm, memory, image, scratch)) })
+        let memory = ram.plug_into(&vm)?;
+        let vcpus = arch::create_cpus(&kvm, &vm, vcpus as u8)?;
+        let devices = Arc::new(Devices::new(&vm, &memory, disks));
+        Ok(Self { vm, ram, memory, vcpus, devices })
     }
 
     /// Runs the guest until the agent hangs up. A guest that stops ends the process by itself.
-    pub fn serve(self, control: &Control) -> Result<()> {
+    pub fn serve(mut self, control: &Control, page_map: &PageMap) -> Result<()> {
         let epoll = Epoll::new(EpollCreateFlags::empty()).named("epoll_create")?;
         epoll.add(control, EpollEvent::new(EpollFlags::EPOLLIN, CONTROL)).named("epoll_ctl")?;
         // No guest code runs until every thread is under its filter.
-        let start = vcpu::spawn(self.vcpus, &self.devices)?;
+        let vcpus = Vcpus::spawn(std::mem::take(&mut self.vcpus), &self.devices)?;
         Filter::new(Thread::Main)?.apply()?;
         control.reply(&Reply::Done)?;
-        start.wait();
+        vcpus.resume();
 
         let mut events = [EpollEvent::empty(); 16];
         loop {
@@ -68,15 +111,59 @@ impl Machine {
                     self.devices.vsock().drive(|vsock| vsock.socket_is_ready(event.data() as u32));
                     continue;
                 }
-                match control.receive()? {
-                    None => return Ok(()),
-                    Some((Command::Connect { port }, mut files)) => {
-                        let socket = files.pop().ok_or(Error::OutOfTurn)?;
-                        self.devices.vsock().drive(|vsock| vsock.connect(port, socket, &epoll));
-                    }
-                    Some(_) => return Err(Error::OutOfTurn),
+                let Some((command, mut files)) = control.receive()? else { return Ok(()) };
+                if let Command::Connect { port } = command {
+                    let socket = files.one()?;
+                    self.devices.vsock().drive(|vsock| vsock.connect(port, socket, &epoll));
+                    continue;
                 }
+                // A save that fails, as on a full disk, leaves the guest running.
+                control.reply(&match vcpus
+                    .paused(|vcpus| self.save(command, files, vcpus, page_map))
+                {
+                    Ok(()) => Reply::Done,
+                    Err(error) => Reply::Failed { message: error.to_string() },
+                })?;
             }
         }
     }
+
+    fn save(
+        &self,
+        what: Command,
+        mut files: Descriptors,
+        vcpus: &[&VcpuFd],
+        page_map: &PageMap,
+    ) -> Result<()> {
+        match what {
+            Command::Save => {
+                let (arch, devices) = (arch::State::save(&self.vm, vcpus)?, self.devices.save());
+                write_json(files.one()?, &State { version: STATE_VERSION, arch, devices })?;
+                self.ram.save(page_map, &files.one()?).named("save the memory")?;
+                self.devices.save_scratch_disk(&files.one()?)
+            }
+            Command::SaveDisk => self.devices.save_scratch_disk(&files.one()?),
+            Command::SaveWorkingSet => write_json(
+                files.one()?,
+                &self.ram.working_set(page_map).named("read the page map")?,
+            ),
+            _ => Err(Error::OutOfTurn),
+        }
+    }
+}
+
+fn open_disks(counts: Disks, files: &mut Descriptors) -> Result<[Disk; DISK_COUNT]> {
+    let (image, writes) = (Disk::image(files.one()?)?, files.one()?);
+    let scratch = Disk::writable(files.several(counts.scratch_layers)?, writes)?;
+    Ok([image, scratch, Disk::read_only(files.several(counts.prepared_layers)?)?])
+}
+
+fn read_json<T: DeserializeOwned>(mut file: File) -> Result<T> {
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).named("read saved state")?;
+    serde_json::from_slice(&bytes).named("read saved state")
+}
+
+fn write_json(mut file: File, value: &impl Serialize) -> Result<()> {
+    file.write_all(&serde_json::to_vec(value).named("save state")?).named("save state")
 }

@@ -2,6 +2,7 @@
 //!
 //! - `control`: the agent's commands. `jail`: namespaces, uid, Landlock and seccomp.
 //! - `machine`: the VM, with its `memory`, its `vcpu` threads and its `devices`.
+//! - `layer`: the files in which memory and disks are saved.
 //! - `arch`: all that is particular to x86-64.
 //!
 //! Saved state is plain data apart from live resources: each part has a `State`, and a way from
@@ -14,6 +15,7 @@ mod control;
 mod devices;
 mod error;
 mod jail;
+mod layer;
 mod machine;
 mod memory;
 mod vcpu;
@@ -21,6 +23,7 @@ mod vcpu;
 use control::Control;
 use error::{Error, Result};
 use machine::Machine;
+use memory::PageMap;
 use sandboxrun_protocol::vmm::{Command, Reply};
 
 fn main() {
@@ -39,15 +42,16 @@ fn run(control: &Control) -> Result<()> {
     let Some((Command::Jail { uid, cgroups }, doors)) = control.receive()? else {
         return Err(Error::OutOfTurn);
     };
-    jail::enter(uid, cgroups, doors)?;
+    let page_map = PageMap::new(jail::enter(uid, cgroups, doors.rest())?);
     control.reply(&Reply::Done)?;
 
     let machine = match control.receive()? {
-        Some((Command::Boot { vcpus, memory_bytes }, files)) => {
-            Machine::boot(vcpus, memory_bytes, files)?
+        Some((Command::Boot { vcpus, memory_bytes, disks }, files)) => {
+            Machine::boot(vcpus, memory_bytes, disks, files)?
         }
+        Some((Command::Restore { disks }, files)) => Machine::restore(disks, files)?,
         Some(_) => return Err(Error::OutOfTurn),
         None => return Ok(()),
     };
-    machine.serve(control)
+    machine.serve(control, &page_map)
 }

@@ -35,8 +35,14 @@ pub enum Stream {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
-    /// Lays the scratch disk over the image and makes that the root. Answered by [`Event::Done`].
-    Mount,
+    /// Lays the scratch disk over the image, with a template's prepared disk between them if there
+    /// is one, and makes that the root. Until then the guest has read nothing of either, so a
+    /// snapshot of it serves any image. Answered by [`Event::Done`].
+    Mount {
+        prepared: bool,
+    },
+    /// Writes all files out to the scratch disk. Answered by [`Event::Done`].
+    Sync,
     /// Reseeds the kernel's generator and sets the clock. It comes before any user code.
     Resume {
         seed: [u8; 32],
@@ -46,6 +52,12 @@ pub enum Request {
     Spawn {
         process: ProcessId,
         program: Box<Program>,
+        limits: ProcessLimits,
+    },
+    /// Replaces the script and the limits of a process that was started ahead of time.
+    Amend {
+        process: ProcessId,
+        script: Script,
         limits: ProcessLimits,
     },
     /// Moves a process to this connection, and resends its output from these offsets.

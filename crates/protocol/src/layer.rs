@@ -44,6 +44,12 @@ impl Index {
         }
     }
 
+    /// Adds a block, and the gap before it too if that is no longer than `gap`.
+    pub fn push_across(&mut self, block: u64, gap: u64) {
+        let last_end = self.extents.last().map(|last| last.end);
+        self.push(last_end.filter(|end| end + gap >= block).unwrap_or(block).min(block)..block + 1);
+    }
+
     pub fn contains(&self, block: u64) -> bool {
         let next = self.extents.partition_point(|extent| extent.end <= block);
         self.extents.get(next).is_some_and(|extent| extent.start <= block)

@@ -28,13 +28,37 @@ pub enum Command {
     Jail { uid: u32, cgroups: CgroupVersion },
     /// Boots a kernel. Answered by [`Reply::Done`].
     ///
-    /// Descriptors: the KVM device, the kernel, the initramfs, the image, an empty file that takes
-    /// the guest's writes to its scratch disk, and that disk's layers from the bottom up.
-    Boot { vcpus: u8, memory_bytes: u64 },
+    /// Descriptors: the KVM device, the [`Disks`], the kernel and the initramfs.
+    Boot { vcpus: u8, memory_bytes: u64, disks: Disks },
+    /// Carries on from a [`Command::Save`]. Its connections are reset. Answered by [`Reply::Done`].
+    ///
+    /// Descriptors: the KVM device, the [`Disks`], the state, a working set or an empty file, and
+    /// the memory's layers from the bottom up.
+    Restore { disks: Disks },
+    /// Pauses the guest, saves it, and lets it go on. Answered by [`Reply::Done`].
+    ///
+    /// Descriptors: empty files for the state, for a layer of the memory that differs from the
+    /// layers that it was restored from, and for the whole scratch disk as one layer.
+    Save,
+    /// As [`Command::Save`], with the last descriptor alone.
+    SaveDisk,
+    /// Lists the pages that have been read and written since the restore, for later restores to
+    /// fault in ahead of time. Answered by [`Reply::Done`].
+    ///
+    /// Descriptors: an empty file.
+    SaveWorkingSet,
     /// Joins a stream socket to a guest port once init listens. Not answered: a refusal closes it.
     ///
     /// Descriptors: the socket.
     Connect { port: u32 },
+}
+
+/// How many layers each disk has. The descriptors are: the image, an empty file that takes the
+/// guest's writes, the scratch disk's layers and the prepared disk's, each from the bottom up.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Disks {
+    pub scratch_layers: usize,
+    pub prepared_layers: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,6 +16,10 @@ pub enum Error {
     NoVirtualization,
     #[error("the guest did not come up: {0}")]
     Boot(String),
+    #[error("the snapshot cannot be restored: {0}")]
+    Restore(String),
+    #[error("cannot save a snapshot: {0}")]
+    Save(String),
     #[error("the VMM cannot enter its jail: {0}")]
     Jail(String),
     #[error("cgroup {path}: {source}")]
@@ -36,7 +40,7 @@ impl Error {
                 "Use a bare-metal node or one with nested virtualization, and load kvm_intel or \
                  kvm_amd so that /dev/kvm works."
             }
-            Self::BootTimeout(_) | Self::Boot(_) => {
+            Self::BootTimeout(_) | Self::Boot(_) | Self::Restore(_) => {
                 "Check that the node is not overloaded, and look for KVM errors in its kernel log."
             }
             Self::Jail(_) => {
@@ -47,7 +51,7 @@ impl Error {
                 "Run the agent privileged and alone in its cgroup, with /sys/fs/cgroup writable \
                  and the cpu, memory and pids controllers enabled."
             }
-            Self::Disk(_) => {
+            Self::Disk(_) | Self::Save(_) => {
                 "Check that the state folder is writable and has room, and that mke2fs is on the \
                  agent's PATH."
             }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use sandboxrun_protocol::frame::{self, Chunk, Decoder, Frame, FrameError};
 use sandboxrun_protocol::guest::{
     Event, Exit, MAX_PENDING_STDIN, OUTPUT_WINDOW, ProcessId, ProcessLimits, Program, Request,
-    Stream, VERSION,
+    Script, Stream, VERSION,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 
@@ -35,29 +35,37 @@ pub enum Ending {
 
 /// What the host has of one process so far.
 pub struct Progress {
-    process: ProcessId,
+    pub process: ProcessId,
     pub stdout: Capture,
     pub stderr: Capture,
+    /// The offsets at which the two captures begin.
+    skipped: [u64; 2],
 }
 
 impl Progress {
     pub fn new(process: ProcessId, output_bytes: usize) -> Self {
-        Self { process, stdout: Capture::new(output_bytes), stderr: Capture::new(output_bytes) }
+        Self {
+            process,
+            stdout: Capture::new(output_bytes),
+            stderr: Capture::new(output_bytes),
+            skipped: [0; 2],
+        }
     }
 
     /// Takes a piece of output, and gives the acknowledgement if one is due.
     fn record(&mut self, chunk: &Chunk<'_>) -> Result<Option<Request>, GuestError> {
         const STEP: u64 = OUTPUT_WINDOW as u64 / 4;
-        let capture = match chunk.stream {
-            Stream::Stdout => &mut self.stdout,
-            Stream::Stderr => &mut self.stderr,
+        let (capture, skipped) = match chunk.stream {
+            Stream::Stdout => (&mut self.stdout, self.skipped[0]),
+            Stream::Stderr => (&mut self.stderr, self.skipped[1]),
             Stream::Stdin => return Err(GuestError::Unexpected("it sent input")),
         };
-        if chunk.process != self.process || chunk.offset != capture.total_bytes() {
+        if chunk.process != self.process || chunk.offset != skipped + capture.total_bytes() {
             return Err(GuestError::Unexpected("its output is out of order"));
         }
         capture.push(chunk.bytes);
-        let (process, stream, offset) = (self.process, chunk.stream, capture.total_bytes());
+        let (process, stream, offset) =
+            (self.process, chunk.stream, skipped + capture.total_bytes());
         let due = offset / STEP > chunk.offset / STEP;
         Ok(due.then_some(Request::Acknowledge { process, stream, offset }))
     }
@@ -85,11 +93,12 @@ impl<S: AsyncRead + AsyncWrite> Guest<S> {
         }
     }
 
-    pub async fn mount(&mut self) -> Result<(), GuestError> {
-        self.queue(&Request::Mount)?;
+    /// For the requests that init answers with [`Event::Done`].
+    pub async fn ask(&mut self, request: &Request) -> Result<(), GuestError> {
+        self.queue(request)?;
         match self.event().await? {
             Event::Done => Ok(()),
-            _ => Err(GuestError::Unexpected("it did not confirm the mount")),
+            _ => Err(GuestError::Unexpected("it did not confirm a request")),
         }
     }
 
@@ -98,62 +107,95 @@ impl<S: AsyncRead + AsyncWrite> Guest<S> {
         &mut self,
         progress: &Progress,
         program: Program,
-        stdin: &[u8],
         limits: ProcessLimits,
     ) -> Result<(), GuestError> {
+        self.resume()?;
+        self.queue(&Request::Spawn {
+            process: progress.process,
+            program: Box::new(program),
+            limits,
+        })
+    }
+
+    /// Like [`Self::spawn`], for a process that waits for its script. `skipped` is how much it has
+    /// written to its two streams so far.
+    pub fn adopt(
+        &mut self,
+        progress: &mut Progress,
+        skipped: [u64; 2],
+        script: Script,
+        limits: ProcessLimits,
+    ) -> Result<(), GuestError> {
+        progress.skipped = skipped;
+        let (process, [stdout, stderr]) = (progress.process, skipped);
+        self.resume()?;
+        self.queue(&Request::Attach { process, stdout, stderr })?;
+        self.queue(&Request::Amend { process, script, limits })
+    }
+
+    /// Queues all of a process's input, and its end.
+    pub fn feed(&mut self, progress: &Progress, stdin: &[u8]) -> Result<(), GuestError> {
         if stdin.len() > MAX_PENDING_STDIN {
             return Err(GuestError::TooLarge);
         }
+        let process = progress.process;
+        let input = Chunk { process, stream: Stream::Stdin, offset: 0, bytes: stdin };
+        frame::encode_chunk(&input, &mut self.outbox);
+        self.queue(&Request::CloseStdin { process })
+    }
+
+    fn resume(&mut self) -> Result<(), GuestError> {
         let mut seed = [0; 32];
         std::fs::File::open("/dev/urandom")
             .and_then(|mut random| random.read_exact(&mut seed))
             .map_err(|error| GuestError::Failed(format!("cannot read /dev/urandom: {error}")))?;
         let unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        self.queue(&Request::Resume { seed, unix_nanos })?;
-
-        let process = progress.process;
-        self.queue(&Request::Spawn { process, program: Box::new(program), limits })?;
-        let input = Chunk { process, stream: Stream::Stdin, offset: 0, bytes: stdin };
-        frame::encode_chunk(&input, &mut self.outbox);
-        self.queue(&Request::CloseStdin { process })
+        self.queue(&Request::Resume { seed, unix_nanos })
     }
 
     pub fn kill(&mut self, progress: &Progress) {
         let _ = self.queue(&Request::Kill { process: progress.process });
     }
 
-    pub fn release(&mut self, progress: &Progress) {
-        let _ = self.queue(&Request::Release { process: progress.process });
+    pub fn release(&mut self, process: ProcessId) {
+        let _ = self.queue(&Request::Release { process });
     }
 
     /// Gathers a process's output until it ends.
     pub async fn follow(&mut self, progress: &mut Progress) -> Result<Ending, GuestError> {
         loop {
-            self.wait_for_frame().await?;
-            match self.decoder.next_frame()? {
-                Some(Frame::Chunk(chunk)) => {
-                    let acknowledgement = progress.record(&chunk)?;
-                    // An honest guest has read nearly all earlier ones, or it would have stalled.
-                    if self.outbox.len() > frame::MAX_FROM_HOST + 2 * MAX_PENDING_STDIN {
-                        return Err(GuestError::Unexpected("it stopped reading"));
-                    }
-                    acknowledgement.map_or(Ok(()), |request| self.queue(&request))?;
-                }
-                Some(Frame::Message(Event::Exited { process, exit }))
-                    if process == progress.process =>
-                {
-                    return Ok(Ending::Exited(exit));
-                }
-                Some(Frame::Message(Event::StartFailed { process, message }))
-                    if process == progress.process =>
-                {
-                    return Ok(Ending::StartFailed(one_line(&message)));
-                }
-                Some(Frame::Message(Event::Failed { message })) => {
-                    return Err(GuestError::Failed(one_line(&message)));
-                }
-                _ => return Err(GuestError::Unexpected("it sent an event out of turn")),
+            if let Some(ending) = self.step(progress).await? {
+                return Ok(ending);
             }
+        }
+    }
+
+    /// Takes one piece of a process's output, or its ending.
+    pub async fn step(&mut self, progress: &mut Progress) -> Result<Option<Ending>, GuestError> {
+        self.wait_for_frame().await?;
+        let event = match self.decoder.next_frame()? {
+            Some(Frame::Message(event)) => event,
+            Some(Frame::Chunk(chunk)) => {
+                let acknowledgement = progress.record(&chunk)?;
+                // An honest guest has read nearly all earlier ones, or it would have stalled.
+                if self.outbox.len() > frame::MAX_FROM_HOST + 2 * MAX_PENDING_STDIN {
+                    return Err(GuestError::Unexpected("it stopped reading"));
+                }
+                return acknowledgement
+                    .map_or(Ok(()), |request| self.queue(&request))
+                    .map(|()| None);
+            }
+            None => return Ok(None),
+        };
+        match event {
+            Event::Exited { process, exit } if process == progress.process => {
+                Ok(Some(Ending::Exited(exit)))
+            }
+            Event::StartFailed { process, message } if process == progress.process => {
+                Ok(Some(Ending::StartFailed(one_line(&message))))
+            }
+            Event::Failed { message } => Err(GuestError::Failed(one_line(&message))),
+            _ => Err(GuestError::Unexpected("it sent an event out of turn")),
         }
     }
 

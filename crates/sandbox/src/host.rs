@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use sandboxrun_protocol::vmm::Command;
+use sandboxrun_protocol::vmm::{Command, Disks};
 
 use crate::cgroup::{Allowance, Cgroups};
 use crate::disk::BlankDisks;
+use crate::sandbox::PATIENCE;
 use crate::vmm::{Launcher, Vmm};
 use crate::{Error, Sandbox, Shape};
 
@@ -17,8 +18,6 @@ use crate::{Error, Sandbox, Shape};
 const FIRST_UID: u32 = 0x7000_0000;
 const UID_COUNT: u32 = 1 << 24;
 
-/// Generous, since a busy node or an emulated one is slow, not broken.
-const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 /// Some hosts offer a `/dev/kvm` with no hardware behind it, on which a guest hangs in silence.
 const DOUBTFUL_BOOT_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -31,6 +30,14 @@ pub struct HostConfig {
     pub guest_dir: PathBuf,
     /// For scratch disks. It is the host's alone, and is emptied when the host opens.
     pub scratch_dir: PathBuf,
+}
+
+/// The files of a saved VM, open for reading. Layers go from the bottom up.
+pub struct Saved {
+    pub state: File,
+    pub working_set: Option<File>,
+    pub memory: Vec<File>,
+    pub disk: Vec<File>,
 }
 
 /// The node's means to run VMs. Clones share them.
@@ -64,10 +71,9 @@ impl Host {
     pub async fn probe(&self) -> Result<Duration, Error> {
         let shape = Shape { cpu_millis: 1000, memory_bytes: 32 << 20, disk_bytes: 1 << 20 };
         let virtualized = has_hardware_virtualization();
-        let patience = if virtualized { BOOT_TIMEOUT } else { DOUBTFUL_BOOT_TIMEOUT };
+        let patience = if virtualized { PATIENCE } else { DOUBTFUL_BOOT_TIMEOUT };
         let began = Instant::now();
-        // The probe mounts nothing, so it needs no image.
-        let vmm = self.start(self.0.disks.empty_file()?, shape).await?;
+        let vmm = self.start_kernel(None, Vec::new(), shape).await?;
         let sandbox = match Sandbox::greet(vmm, shape, patience).await {
             Err(Error::BootTimeout(_) | Error::Boot(_)) if !virtualized => {
                 return Err(Error::NoVirtualization);
@@ -79,27 +85,80 @@ impl Host {
         Ok(took)
     }
 
-    /// Boots a VM on an EROFS image, up to the point where it can run a program.
-    pub async fn boot(&self, image: &Path, shape: Shape) -> Result<Sandbox, Error> {
-        let vmm = self.start(open(image)?, shape).await?;
-        Sandbox::greet(vmm, shape, BOOT_TIMEOUT).await?.mount(BOOT_TIMEOUT).await
+    /// Boots a VM until its init answers. `prepared` is the layers of a template's disk, if any.
+    /// Nothing is read of either disk until [`Sandbox::mount`].
+    pub async fn boot(
+        &self,
+        image: &Path,
+        prepared: Vec<File>,
+        shape: Shape,
+    ) -> Result<Sandbox, Error> {
+        let vmm = self.start_kernel(Some(image), prepared, shape).await?;
+        Sandbox::greet(vmm, shape, PATIENCE).await
     }
 
-    async fn start(&self, image: File, shape: Shape) -> Result<Vmm, Error> {
-        let Shared { config, cgroups, disks, launcher, launched } = &*self.0;
-        let kvm = File::options().read(true).write(true).open(&config.kvm_device);
-        let kvm = kvm.map_err(|source| Error::NoKvm { path: config.kvm_device.clone(), source })?;
-        let kernel = open(&config.guest_dir.join("vmlinux"))?;
-        let initramfs = open(&config.guest_dir.join("initramfs.cpio"))?;
-        let blank = disks.blank(shape.disk_bytes).await?;
-        let writes = disks.empty_file()?;
+    /// Carries on from where a VM of the same machine was saved. If that one had mounted its
+    /// disks, these must be the same.
+    pub async fn restore(
+        &self,
+        saved: Saved,
+        image: &Path,
+        prepared: Vec<File>,
+        shape: Shape,
+    ) -> Result<Sandbox, Error> {
+        let Saved { state, working_set, memory, disk } = saved;
+        let (disks, mut files) = self.outfit(Some(image), disk, prepared)?;
+        files.extend([state, working_set.map_or_else(|| self.0.disks.empty_file(), Ok)?]);
+        files.extend(memory);
+        let vmm = self.launch(shape).await?;
+        vmm.call(&Command::Restore { disks }, &files).await?.map_err(Error::Restore)?;
+        Sandbox::greet(vmm, shape, PATIENCE)
+            .await
+            .map_err(|error| Error::Restore(error.to_string()))
+    }
 
-        let uid = FIRST_UID + launched.fetch_add(1, Ordering::Relaxed) % UID_COUNT;
-        let vmm = launcher.launch(uid, cgroups.create(&format!("vm-{uid}"), shape)?).await?;
-        let boot = Command::Boot { vcpus: shape.vcpus(), memory_bytes: shape.guest_memory() };
-        let files = [&kvm, &kernel, &initramfs, &image, &writes, &blank];
+    /// The programs that a snapshot made here depends on: the VMM, the kernel and init.
+    pub fn programs(&self) -> [PathBuf; 3] {
+        let HostConfig { vmm, guest_dir, .. } = &self.0.config;
+        [vmm.clone(), guest_dir.join("vmlinux"), guest_dir.join("initramfs.cpio")]
+    }
+
+    async fn start_kernel(
+        &self,
+        image: Option<&Path>,
+        prepared: Vec<File>,
+        shape: Shape,
+    ) -> Result<Vmm, Error> {
+        let blank = self.0.disks.blank(shape.disk_bytes).await?;
+        let (disks, mut files) = self.outfit(image, vec![blank], prepared)?;
+        let [_, kernel, initramfs] = self.programs();
+        files.extend([open(&kernel)?, open(&initramfs)?]);
+        let vmm = self.launch(shape).await?;
+        let boot =
+            Command::Boot { vcpus: shape.vcpus(), memory_bytes: shape.guest_memory(), disks };
         vmm.call(&boot, &files).await?.map_err(Error::Kvm)?;
         Ok(vmm)
+    }
+
+    /// The descriptors that every VM starts with: KVM and the disks.
+    fn outfit(
+        &self,
+        image: Option<&Path>,
+        scratch: Vec<File>,
+        prepared: Vec<File>,
+    ) -> Result<(Disks, Vec<File>), Error> {
+        let Shared { config, disks, .. } = &*self.0;
+        let kvm = File::options().read(true).write(true).open(&config.kvm_device);
+        let kvm = kvm.map_err(|source| Error::NoKvm { path: config.kvm_device.clone(), source })?;
+        let counts = Disks { scratch_layers: scratch.len(), prepared_layers: prepared.len() };
+        let first = [kvm, image.map_or_else(|| disks.empty_file(), open)?, disks.empty_file()?];
+        Ok((counts, first.into_iter().chain(scratch).chain(prepared).collect()))
+    }
+
+    async fn launch(&self, shape: Shape) -> Result<Vmm, Error> {
+        let Shared { cgroups, launcher, launched, .. } = &*self.0;
+        let uid = FIRST_UID + launched.fetch_add(1, Ordering::Relaxed) % UID_COUNT;
+        launcher.launch(uid, cgroups.create(&format!("vm-{uid}"), shape)?).await
     }
 }
 

@@ -1,16 +1,21 @@
 //! One VM, and the host's watch over a program in it.
 
+use std::fs::File;
 use std::pin::pin;
 use std::time::Duration;
 
-use sandboxrun_protocol::guest::{INIT_PORT, ProcessId, ProcessLimits, Program};
+use sandboxrun_protocol::guest::{INIT_PORT, ProcessId, ProcessLimits, Program, Request};
+use sandboxrun_protocol::vmm::Command;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::guest::{Ending, Guest, GuestError, Progress};
+use crate::python::{WARM_PROCESS, WarmPython};
 use crate::vmm::Vmm;
 use crate::{Error, Outcome, Shape, Usage, Verdict};
 
+/// For a guest to boot or to answer. Generous: a busy node or an emulated one is slow, not broken.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 /// How long a guest has to end a program and hand over its last output, before the VM is killed.
 const KILL_GRACE: Duration = Duration::from_secs(1);
 /// The shortest wait between two looks at the CPU clock.
@@ -28,28 +33,74 @@ pub struct RunLimits {
 
 pub struct Sandbox {
     vmm: Vmm,
-    guest: Guest<UnixStream>,
+    pub(crate) guest: Guest<UnixStream>,
     shape: Shape,
+    cpu_millis: u64,
     spawned: u32,
+    pub(crate) warm: Option<WarmPython>,
 }
 
 impl Sandbox {
     /// Waits for the init of a VM that has just been started.
     pub(crate) async fn greet(vmm: Vmm, shape: Shape, patience: Duration) -> Result<Self, Error> {
         let guest = Guest::new(vmm.connect(INIT_PORT).await?);
-        let mut sandbox = Self { vmm, guest, shape, spawned: 0 };
+        let mut sandbox = Self {
+            vmm,
+            guest,
+            shape,
+            cpu_millis: shape.cpu_millis,
+            spawned: WARM_PROCESS.0,
+            warm: None,
+        };
         let greeted = timeout(patience, sandbox.guest.hello()).await;
-        sandbox.came_up(greeted.map_err(|_| Error::BootTimeout(patience))?).await
+        sandbox.came_up(greeted.map_err(|_| Error::BootTimeout(patience))?).await?;
+        Ok(sandbox)
     }
 
-    pub(crate) async fn mount(mut self, patience: Duration) -> Result<Self, Error> {
-        let mounted = timeout(patience, self.guest.mount()).await;
-        self.came_up(mounted.map_err(|_| Error::BootTimeout(patience))?).await
+    /// Makes the image the root, after which programs can run. Once only.
+    pub async fn mount(&mut self, prepared: bool) -> Result<(), Error> {
+        self.ask(&Request::Mount { prepared }).await
     }
 
-    async fn came_up(mut self, result: Result<(), GuestError>) -> Result<Self, Error> {
+    /// Saves the VM into empty files, and lets it go on. The memory layer holds what differs from
+    /// the layers that it was restored from; the disk layer holds the whole scratch disk.
+    pub async fn save(&self, state: File, memory: File, disk: File) -> Result<(), Error> {
+        self.vmm.call(&Command::Save, &[state, memory, disk]).await?.map_err(Error::Save)
+    }
+
+    /// Saves the files that programs have written, as a layer to give other VMs as `prepared`.
+    pub async fn save_files(&mut self, disk: File) -> Result<(), Error> {
+        self.ask(&Request::Sync).await?;
+        self.vmm.call(&Command::SaveDisk, &[disk]).await?.map_err(Error::Save)
+    }
+
+    /// Saves the pages touched since a restore that had no working set, as one for later restores.
+    pub async fn save_working_set(&self, file: File) -> Result<(), Error> {
+        self.vmm.call(&Command::SaveWorkingSet, &[file]).await?.map_err(Error::Save)
+    }
+
+    /// The rate for the next program. It cannot use more vCPUs than the VM has.
+    pub fn set_cpu_millis(&mut self, cpu_millis: u64) {
+        self.cpu_millis = cpu_millis.min(u64::from(self.shape.vcpus()) * 1000);
+    }
+
+    /// False once its VMM has died.
+    pub fn is_alive(&self) -> bool {
+        self.vmm.is_alive()
+    }
+
+    async fn ask(&mut self, request: &Request) -> Result<(), Error> {
+        let answer = timeout(PATIENCE, self.guest.ask(request)).await;
+        self.came_up(answer.map_err(|_| Error::BootTimeout(PATIENCE))?).await
+    }
+
+    pub(crate) fn process_limits(&self, processes: u32) -> ProcessLimits {
+        ProcessLimits { memory_bytes: self.shape.memory_bytes, processes }
+    }
+
+    async fn came_up(&mut self, result: Result<(), GuestError>) -> Result<(), Error> {
         match result {
-            Ok(()) => Ok(self),
+            Ok(()) => Ok(()),
             Err(GuestError::Closed) => Err(Error::Boot(self.vmm.inquest().await.to_string())),
             Err(error) => Err(Error::Boot(error.to_string())),
         }
@@ -69,7 +120,10 @@ impl Sandbox {
         self.spawned += 1;
         let mut progress = Progress::new(ProcessId(self.spawned), limits.output_bytes);
         let mut usage = Usage::default();
-        let verdict = self.supervise(program, stdin, limits, stop, &mut progress, &mut usage).await;
+        let verdict = match self.queue(program, stdin, limits.processes, &mut progress) {
+            Ok(()) => self.supervise(limits, stop, &mut progress, &mut usage).await,
+            Err(error) => Ok(Verdict::StartError(error.to_string())),
+        };
         let verdict = verdict.unwrap_or_else(|error| {
             self.vmm.kill();
             Verdict::Broken(error.to_string())
@@ -77,24 +131,39 @@ impl Sandbox {
         Outcome { verdict, stdout: progress.stdout, stderr: progress.stderr, usage }
     }
 
-    async fn supervise(
+    /// Hands the program to the warm interpreter if that would act as a new one; else starts it.
+    fn queue(
         &mut self,
         program: Program,
         stdin: &[u8],
+        processes: u32,
+        progress: &mut Progress,
+    ) -> Result<(), GuestError> {
+        let limits = self.process_limits(processes);
+        if let Some(warm) = self.warm.take() {
+            if let Some((script, preamble)) = warm.handover(&program) {
+                progress.process = WARM_PROCESS;
+                self.guest.adopt(progress, warm.written, script, limits)?;
+                return self.guest.feed(progress, &[&preamble, stdin].concat());
+            }
+            // Its memory is needed.
+            self.guest.release(WARM_PROCESS);
+        }
+        self.guest.spawn(progress, program, limits)?;
+        self.guest.feed(progress, stdin)
+    }
+
+    async fn supervise(
+        &mut self,
         limits: RunLimits,
         stop: impl Future<Output = ()>,
         progress: &mut Progress,
         usage: &mut Usage,
     ) -> Result<Verdict, Error> {
-        let Self { vmm, guest, shape, .. } = self;
-        let in_guest =
-            ProcessLimits { memory_bytes: shape.memory_bytes, processes: limits.processes };
-        if let Err(error) = guest.spawn(progress, program, stdin, in_guest) {
-            return Ok(Verdict::StartError(error.to_string()));
-        }
+        let Self { vmm, guest, shape, cpu_millis, .. } = self;
         // Until now only our own code ran, at full speed. The clocks start before the request
         // leaves, because a hostile program could hold back any word that it has started.
-        vmm.cgroup().limit_cpu(shape.cpu_millis)?;
+        vmm.cgroup().limit_cpu(*cpu_millis)?;
         let cpu_before = vmm.cgroup().cpu_time()?;
         let began = Instant::now();
 
@@ -120,7 +189,7 @@ impl Sandbox {
         Ok(match ended {
             Ok(Ok(Ending::Exited(exit))) => {
                 usage.peak_memory_bytes = Some(exit.peak_memory_bytes.min(shape.guest_memory()));
-                guest.release(progress);
+                guest.release(progress.process);
                 if exit.out_of_memory { Verdict::OutOfMemory } else { Verdict::Exited(exit.code) }
             }
             Ok(Ok(Ending::StartFailed(message))) => Verdict::StartError(message),

@@ -1,11 +1,12 @@
 //! From a user's limits to the size of a machine.
 
 use sandboxrun_protocol::vmm::MAX_VCPUS;
+use serde::{Deserialize, Serialize};
 
 const MIB: u64 = 1 << 20;
 
 /// The limits that size a VM.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shape {
     pub cpu_millis: u64,
     /// What the program can use.
@@ -17,6 +18,12 @@ pub struct Shape {
 impl Shape {
     pub fn vcpus(&self) -> u8 {
         self.cpu_millis.div_ceil(1000).clamp(1, MAX_VCPUS.into()) as u8
+    }
+
+    /// Whether one VM can serve both: they may differ in CPU rate alone.
+    pub fn same_machine(&self, other: &Self) -> bool {
+        let machine = |shape: &Self| (shape.vcpus(), shape.memory_bytes, shape.disk_bytes);
+        machine(self) == machine(other)
     }
 
     /// The guest's RAM: the program's, plus the kernel's code, caches and page descriptors.

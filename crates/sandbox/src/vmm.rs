@@ -92,14 +92,19 @@ fn send(control: &impl AsRawFd, command: &Command, files: &[impl AsFd]) -> io::R
     Ok(())
 }
 
-/// The kernel's panic message if there is one, else the last line on the console.
+/// Why init or the kernel gave up, else the last line on the console.
 fn last_words(console: &mut File) -> String {
     let mut bytes = Vec::new();
     let _ = console.take(64 * 1024).read_to_end(&mut bytes);
     let text = String::from_utf8_lossy(&bytes);
     tracing::debug!(console = ?text, "the VMM's last words");
-    let panic = text.lines().find_map(|line| line.find("Kernel panic").map(|at| &line[at..]));
-    one_line(panic.or(text.lines().next_back()).unwrap_or("it left no message"))
+    let from = |mark| text.lines().find_map(|line| line.find(mark).map(|at| &line[at..]));
+    one_line(
+        from("init: cannot")
+            .or(from("Kernel panic"))
+            .or(text.lines().next_back())
+            .unwrap_or("it left no message"),
+    )
 }
 
 pub(crate) struct Vmm {
@@ -132,7 +137,7 @@ impl Vmm {
     pub async fn call(
         &self,
         command: &Command,
-        files: &[&File],
+        files: &[impl AsFd],
     ) -> Result<Result<(), String>, Error> {
         self.send(command, files).await?;
         self.reply().await
@@ -188,6 +193,11 @@ impl Vmm {
             }
             _ => Death::Vmm(format!("the VMM failed: {words}")),
         }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT | WaitPidFlag::WNOHANG;
+        waitid(Id::Pid(self.process.pid), flags) == Ok(WaitStatus::StillAlive)
     }
 
     pub fn cgroup(&self) -> &Cgroup {

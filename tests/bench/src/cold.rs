@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use sandboxrun_sandbox::Verdict;
+use anyhow::Result;
 
 use crate::figures::{MIB, Report};
 use crate::memory::Held;
@@ -14,7 +13,6 @@ pub struct Sample {
     /// Until the root file system is mounted.
     pub boot: Duration,
     pub total: Duration,
-    pub stdout: String,
     pub held: Held,
 }
 
@@ -27,10 +25,10 @@ pub async fn measure(rig: &Rig, report: &mut Report) -> Result<()> {
     for (program, job, expected) in &jobs {
         // The two take turns, so that a slow spell falls on both. The first round fills caches.
         for round in 0..=report.rounds {
-            for (vmm, sample) in
-                [("sandboxrun", ours(rig, job).await?), ("QEMU", qemu.run(job).await?)]
-            {
-                ensure!(sample.stdout == *expected, "{vmm} printed {:?}", sample.stdout);
+            for (vmm, sample) in [
+                ("sandboxrun", ours(rig, job, expected).await?),
+                ("QEMU", qemu.run(job, expected).await?),
+            ] {
                 if round > 0 {
                     let name = format!("cold {program}: {vmm}");
                     report.time(&format!("{name}, boot"), sample.boot);
@@ -55,14 +53,13 @@ pub async fn measure(rig: &Rig, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-async fn ours(rig: &Rig, job: &Job) -> Result<Sample> {
+pub async fn ours(rig: &Rig, job: &Job, prints: &str) -> Result<Sample> {
     let began = Instant::now();
-    let mut sandbox = rig.host.boot(job.image.path(), SHAPE).await?;
+    let mut sandbox = rig.host.boot(job.image.path(), Vec::new(), SHAPE).await?;
+    sandbox.mount(false).await?;
     let boot = began.elapsed();
-    let outcome = job.run_in(&mut sandbox).await;
-    let total = began.elapsed();
-    ensure!(outcome.verdict == Verdict::Exited(0), "the program ended as {:?}", outcome.verdict);
+    let total = boot + job.time_in(&mut sandbox, prints).await?;
     let held = Held::by(sandbox.pid(), SHAPE.guest_memory())?;
     sandbox.destroy().await;
-    Ok(Sample { boot, total, stdout: outcome.stdout.excerpt().text, held })
+    Ok(Sample { boot, total, held })
 }

@@ -1,21 +1,25 @@
 //! Benchmarks that run on a node, as root, in a cgroup of their own; and the boot probe by itself.
 //!
 //! - `cold`: from nothing to a result, beside `qemu` with the same kernel, init and image.
+//! - `warm`: restores, pooled VMs beside `containers`, and preloaded modules.
 //! - `memory`: what a VM holds of the node's memory. `figures`: percentiles and the report.
 
 mod cold;
+mod containers;
 mod figures;
 mod memory;
 mod qemu;
 mod rig;
+mod warm;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, Parser};
+use clap::{Args, Parser, ValueEnum};
 use rig::Rig;
 use sandboxrun_sandbox::{Host, HostConfig};
+use sandboxrun_templates::Started;
 
 #[derive(Parser)]
 enum Cli {
@@ -27,13 +31,19 @@ enum Cli {
         node: Node,
         #[arg(long)]
         json: PathBuf,
+        /// The files of the `python` image, for runc and runsc.
+        #[arg(long)]
+        python_root: PathBuf,
         /// Says in the report that the host is emulated.
         #[arg(long)]
         emulated: bool,
         #[arg(long, default_value_t = 10)]
         rounds: usize,
+        /// Only these parts.
+        #[arg(long, value_delimiter = ',', default_value = "cold,restore,pool,preload")]
+        parts: Vec<Part>,
     },
-    /// Runs one command in a new VM and prints its output: `dmesg` gives the boot's profile.
+    /// Runs one command as a plain run would, and prints its output: `dmesg` profiles the boot.
     Once {
         #[command(flatten)]
         node: Node,
@@ -44,6 +54,14 @@ enum Cli {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<String>,
     },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Cold,
+    Restore,
+    Pool,
+    Preload,
 }
 
 #[derive(Args)]
@@ -60,7 +78,7 @@ struct Node {
     programs: Programs,
     #[arg(long)]
     state_dir: PathBuf,
-    /// A plain-HTTP registry that holds `busybox` and `python`.
+    /// A plain-HTTP registry that holds `busybox`, `python` and `pandas`.
     #[arg(long)]
     registry: String,
 }
@@ -82,9 +100,17 @@ async fn main() -> Result<()> {
             tokio::time::sleep(Duration::from_millis(200)).await;
             println!("A guest booted in {:.2?}.", probed?);
         }
-        Cli::Run { node, json, emulated, rounds } => {
+        Cli::Run { node, json, python_root, emulated, rounds, parts } => {
             let mut report = figures::Report::new(emulated, rounds)?;
-            cold::measure(&Rig::open(&node)?, &mut report).await?;
+            let rig = Rig::open(&node)?;
+            for part in parts {
+                match part {
+                    Part::Cold => cold::measure(&rig, &mut report).await?,
+                    Part::Restore => warm::restores(&rig, &mut report).await?,
+                    Part::Pool => warm::pooled(&rig, &python_root, &mut report).await?,
+                    Part::Preload => warm::preloaded(&rig, &mut report).await?,
+                }
+            }
             print!("{report}");
             std::fs::write(json, serde_json::to_vec_pretty(&report)?)?;
         }
@@ -93,13 +119,13 @@ async fn main() -> Result<()> {
             let job = rig.job(&image, &command).await?;
             let shape = sandboxrun_sandbox::Shape { cpu_millis, ..rig::SHAPE };
             let began = std::time::Instant::now();
-            let mut sandbox = rig.host.boot(job.image.path(), shape).await?;
+            let Started { mut sandbox, from } =
+                rig.templates.start(job.image.path(), shape).await?;
             let booted = began.elapsed();
             let outcome = job.run_in(&mut sandbox).await;
             print!("{}", outcome.stdout.excerpt().text);
             eprint!("{}", outcome.stderr.excerpt().text);
-            eprintln!("booted in {booted:.2?}; {:?}; {:?}", outcome.verdict, outcome.usage);
-            eprintln!("{:?}", memory::Held::by(sandbox.pid(), shape.guest_memory())?);
+            eprintln!("from {from:?} in {booted:.2?}; {:?}; {:?}", outcome.verdict, outcome.usage);
             sandbox.destroy().await;
         }
     }

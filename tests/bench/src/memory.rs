@@ -33,3 +33,11 @@ impl Held {
         held
     }
 }
+
+/// Resident bytes that no other process maps, in guest RAM and out of it.
+pub fn private(pid: i32) -> Result<u64> {
+    let totals = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup"))?;
+    let lines = totals.lines().filter(|line| line.starts_with("Private_"));
+    Ok(lines.filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok()).sum::<u64>()
+        * 1024)
+}

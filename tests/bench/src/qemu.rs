@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, VsockAddr};
-use sandboxrun_protocol::guest::{DOORBELL_PORT, INIT_PORT, ProcessId, ProcessLimits};
+use sandboxrun_protocol::guest::{DOORBELL_PORT, INIT_PORT, ProcessId, ProcessLimits, Request};
 use sandboxrun_protocol::layer::Index;
 use sandboxrun_protocol::vmm::{BLOCK_SIZE, KERNEL_ARGUMENTS};
 use sandboxrun_sandbox::{BlankDisks, Ending, Guest, Progress};
@@ -40,7 +40,7 @@ impl Qemu {
         Ok(Self { guest_dir: rig.guest_dir.clone(), blank, scratch: folder.join("scratch") })
     }
 
-    pub async fn run(&self, job: &Job) -> Result<Sample> {
+    pub async fn run(&self, job: &Job, prints: &str) -> Result<Sample> {
         // Its disk is made before the clock starts.
         self.copy_blank()?;
         let doorbell = vsock()?;
@@ -64,13 +64,14 @@ impl Qemu {
         stream.set_nonblocking(true)?;
         let mut guest = Guest::new(UnixStream::from_std(stream)?);
         guest.hello().await?;
-        guest.mount().await?;
+        guest.ask(&Request::Mount { prepared: false }).await?;
         let boot = began.elapsed();
 
         let mut progress = Progress::new(ProcessId(1), LIMITS.output_bytes);
         let limits =
             ProcessLimits { memory_bytes: SHAPE.memory_bytes, processes: LIMITS.processes };
-        guest.spawn(&progress, job.program.clone(), b"", limits)?;
+        guest.spawn(&progress, job.program.clone(), limits)?;
+        guest.feed(&progress, b"")?;
         let ending = guest.follow(&mut progress).await?;
         let total = began.elapsed();
         ensure!(
@@ -78,9 +79,10 @@ impl Qemu {
             "the program ended as {ending:?}"
         );
 
+        ensure!(progress.stdout.excerpt().text == prints, "the program printed something else");
         let held = Held::by(qemu.id().context("QEMU has exited")? as i32, SHAPE.guest_memory())?;
         qemu.kill().await?;
-        Ok(Sample { boot, total, stdout: progress.stdout.excerpt().text, held })
+        Ok(Sample { boot, total, held })
     }
 
     fn copy_blank(&self) -> Result<()> {

@@ -1,11 +1,12 @@
 //! What every benchmark starts from: a host, the sample images, and programs to run in them.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sandboxrun_images::{Image, Limits, PullRequest, RegistryConfig, Store};
-use sandboxrun_sandbox::{Host, Outcome, Program, RunLimits, Sandbox, Shape};
+use sandboxrun_sandbox::{Host, Outcome, Program, RunLimits, Sandbox, Script, Shape, Verdict};
+use sandboxrun_templates::Templates;
 
 use crate::Node;
 
@@ -20,6 +21,7 @@ pub const LIMITS: RunLimits = RunLimits {
 
 pub struct Rig {
     pub host: Host,
+    pub templates: Templates,
     pub guest_dir: PathBuf,
     pub state_dir: PathBuf,
     images: Store,
@@ -39,13 +41,26 @@ impl Rig {
             ca_bundle: None,
             plain_http: true,
         };
+        let host = node.programs.open_host(node.state_dir.join("scratch"))?;
         Ok(Self {
-            host: node.programs.open_host(node.state_dir.join("scratch"))?,
+            templates: Templates::open(
+                host.clone(),
+                &node.state_dir.join("checkpoints"),
+                u64::MAX,
+            )?,
+            host,
             guest_dir: node.programs.guest_dir.clone(),
             state_dir: node.state_dir.clone(),
             images: Store::open(&node.state_dir.join("images"), Limits::default(), &[registry])?,
             registry: node.registry.clone(),
         })
+    }
+
+    pub async fn script(&self, image: &str, text: &str) -> Result<Job> {
+        let script = Script { name: "script".into(), text: text.into() };
+        let mut job = self.job(image, &["python3", &script.path()]).await?;
+        job.program.script = Some(script);
+        Ok(job)
     }
 
     pub async fn job(&self, image: &str, command: &[impl ToString]) -> Result<Job> {
@@ -59,6 +74,19 @@ impl Rig {
 }
 
 impl Job {
+    /// Fails unless the program succeeds and prints this.
+    pub async fn time_in(&self, sandbox: &mut Sandbox, prints: &str) -> Result<Duration> {
+        let began = Instant::now();
+        let Outcome { verdict, stdout, stderr, .. } = self.run_in(sandbox).await;
+        let took = began.elapsed();
+        let (stdout, stderr) = (stdout.excerpt().text, stderr.excerpt().text);
+        ensure!(
+            verdict == Verdict::Exited(0) && stdout == prints,
+            "{verdict:?}: {stdout:?} {stderr:?}"
+        );
+        Ok(took)
+    }
+
     pub async fn run_in(&self, sandbox: &mut Sandbox) -> Outcome {
         sandbox.run(self.program.clone(), b"", LIMITS, std::future::pending()).await
     }

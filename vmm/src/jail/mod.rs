@@ -9,22 +9,27 @@ use std::os::fd::AsRawFd;
 
 use landlock::{ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetStatus, Scope};
 use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
+use nix::sys::stat::Mode;
 use nix::unistd::{self, Gid, Uid};
 use sandboxrun_protocol::vmm::CgroupVersion;
 
 use crate::error::{Error, Named, Result};
 
-/// Returns in a new, jailed process. The caller prints that process's id and exits.
-pub fn enter(uid: u32, cgroups: CgroupVersion, doors: Vec<File>) -> Result<()> {
+/// Returns in a new, jailed process, with its page map. The caller prints that process's id and exits.
+pub fn enter(uid: u32, cgroups: CgroupVersion, doors: Vec<File>) -> Result<File> {
     fork(cgroups, doors)?;
     close_inherited()?;
+    let own_folder = File::open("/proc/self").named("open /proc/self")?;
     empty_the_root()?;
     become_nobody(uid)?;
-    forbid_files()
+    let page_map = open_page_map(own_folder)?;
+    forbid_files()?;
+    Ok(page_map)
 }
 
 fn fork(cgroups: CgroupVersion, doors: Vec<File>) -> Result<()> {
@@ -93,10 +98,18 @@ fn become_nobody(id: u32) -> Result<()> {
     unistd::setgroups(&[]).named("setgroups")?;
     unistd::setresgid(gid, gid, gid).named("setresgid")?;
     unistd::setresuid(uid, uid, uid).named("setresuid")?;
-    prctl::set_dumpable(false).named("prctl")?;
     prctl::set_no_new_privs().named("prctl")?;
     // After the change of uid, which clears it. If the agent died before this, its socket says so.
     prctl::set_pdeathsig(Signal::SIGKILL).named("prctl")
+}
+
+/// Opened without privilege, so that it shows which pages changed but not where they are.
+fn open_page_map(own_folder: File) -> Result<File> {
+    // Only while the process is dumpable does the file belong to its uid.
+    prctl::set_dumpable(true).named("prctl")?;
+    let page_map = openat(own_folder, "pagemap", OFlag::O_RDONLY, Mode::empty());
+    prctl::set_dumpable(false).named("prctl")?;
+    Ok(page_map.named("open /proc/self/pagemap")?.into())
 }
 
 /// A ruleset that handles all that this kernel can restrict, and allows nothing.

@@ -13,7 +13,7 @@ use crate::error::{Named, Result};
 
 #[derive(Clone, Copy)]
 pub enum Thread {
-    /// Takes the agent's commands, and moves bytes for vsock.
+    /// Takes the agent's commands, moves bytes for vsock, and saves the VM.
     Main,
     /// Runs the guest, and serves the devices that it pokes.
     Vcpu,
@@ -41,6 +41,7 @@ fn compile(thread: Thread) -> std::result::Result<BpfProgram, seccompiler::Backe
         libc::SYS_madvise,
         libc::SYS_mremap,
         libc::SYS_munmap,
+        libc::SYS_preadv,
         libc::SYS_readv,
         libc::SYS_restart_syscall,
         libc::SYS_rt_sigreturn,
@@ -49,10 +50,17 @@ fn compile(thread: Thread) -> std::result::Result<BpfProgram, seccompiler::Backe
         libc::SYS_writev,
     ];
     let (own, ioctls): (&[i64], &[u64]) = match thread {
-        Thread::Main => {
-            (&[libc::SYS_epoll_ctl, libc::SYS_epoll_wait, libc::SYS_recvmsg], arch::MAIN_IOCTLS)
-        }
-        Thread::Vcpu => (&[libc::SYS_preadv, libc::SYS_pwritev], arch::VCPU_IOCTLS),
+        Thread::Main => (
+            &[
+                libc::SYS_epoll_ctl,
+                libc::SYS_epoll_wait,
+                libc::SYS_pread64,
+                libc::SYS_pwrite64,
+                libc::SYS_recvmsg,
+            ],
+            arch::MAIN_IOCTLS,
+        ),
+        Thread::Vcpu => (&[libc::SYS_pwritev], arch::VCPU_IOCTLS),
     };
     let argument = |index, op, value| {
         SeccompRule::new(vec![SeccompCondition::new(index, SeccompCmpArgLen::Dword, op, value)?])
@@ -62,6 +70,10 @@ fn compile(thread: Thread) -> std::result::Result<BpfProgram, seccompiler::Backe
         anywhere.iter().chain(own).map(|&call| (call, vec![])).collect();
     let requests = ioctls.iter().map(|&request| argument(1, SeccompCmpOp::Eq, request));
     rules.insert(libc::SYS_ioctl, requests.collect::<std::result::Result<_, _>>()?);
+    if let Thread::Main = thread {
+        // To pause its own vCPUs: it is process 1 of its namespace.
+        rules.insert(libc::SYS_tgkill, vec![argument(0, SeccompCmpOp::Eq, 1)?]);
+    }
     for call in [libc::SYS_mmap, libc::SYS_mprotect] {
         rules.insert(call, vec![argument(2, SeccompCmpOp::MaskedEq(libc::PROT_EXEC as u64), 0)?]);
     }
@@ -110,6 +122,7 @@ mod tests {
                 libc::SYS_execve,
                 libc::SYS_clone3,
                 libc::SYS_tkill,
+                libc::SYS_tgkill,
                 libc::SYS_prctl,
             ] {
                 assert!(!survives(thread, call, [-1, 0, 0]), "system call {call}");

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use kvm_bindings::{Msrs, kvm_msr_entry, kvm_regs, kvm_segment};
+use kvm_bindings::{kvm_regs, kvm_segment};
 use kvm_ioctls::VcpuFd;
 use linux_loader::bootparam::{boot_e820_entry, boot_params};
 use linux_loader::loader::{Elf, KernelLoader};
@@ -104,14 +104,5 @@ pub fn set_firmware_msrs(vcpu: &VcpuFd) -> Result<()> {
     const FAST_STRINGS: (u32, u64) = (0x1a0, 1);
     const WRITE_BACK_BY_DEFAULT: (u32, u64) = (0x2ff, 1 << 11 | 6);
 
-    let entries = [FAST_STRINGS, WRITE_BACK_BY_DEFAULT].map(|(index, data)| kvm_msr_entry {
-        index,
-        data,
-        ..Default::default()
-    });
-    let msrs = Msrs::from_entries(&entries).map_err(std::io::Error::other).named("KVM_SET_MSRS")?;
-    match vcpu.set_msrs(&msrs).named("KVM_SET_MSRS")? {
-        set if set == entries.len() => Ok(()),
-        _ => Err(Error::Unsupported("a model-specific register that Linux needs")),
-    }
+    super::state::set_msrs(vcpu, &[FAST_STRINGS, WRITE_BACK_BY_DEFAULT])
 }

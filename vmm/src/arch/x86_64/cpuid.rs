@@ -43,6 +43,21 @@ pub fn tailor(leaf: &mut kvm_cpuid_entry2, id: u8) {
     }
 }
 
+/// The words that say what the CPU can do. A guest is restored only where all of them are the same.
+pub fn features(leaves: &[kvm_cpuid_entry2]) -> Vec<u32> {
+    let words = |leaf: &kvm_cpuid_entry2| match (leaf.function, leaf.index) {
+        // Less the bits that mirror what the guest has switched on: XSAVE, the APIC, protection keys.
+        (1, _) => vec![leaf.eax, leaf.ecx & !bits(&[3, 27]), leaf.edx & !bits(&[9])],
+        (7, _) => vec![leaf.eax, leaf.ebx, leaf.ecx & !bits(&[4]), leaf.edx],
+        (0xd, 0 | 1) => vec![leaf.eax, leaf.edx],
+        (0x4000_0001, _) => vec![leaf.eax],
+        (0x8000_0001, _) => vec![leaf.ecx, leaf.edx & !bits(&[9])],
+        (0x8000_0008, _) => vec![leaf.eax, leaf.ebx],
+        _ => Vec::new(),
+    };
+    leaves.iter().flat_map(words).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,10 +3,16 @@
 mod boot;
 mod cpuid;
 mod mptable;
+mod state;
+
+use std::ops::Range;
+use std::os::fd::AsRawFd;
 
 pub use boot::load_linux;
-use kvm_bindings::{KVM_MAX_CPUID_ENTRIES, kvm_irq_level};
+use kvm_bindings::*;
 use kvm_ioctls::{Cap, Kvm, VcpuFd, VmFd};
+
+pub use state::State;
 
 use crate::error::{Error, Named, Result};
 
@@ -31,7 +37,23 @@ const KVM_RUN: u64 = kvm_ioctl(0, 0x80, 0);
 const KVM_IRQ_LINE: u64 = kvm_ioctl(1, 0x61, size_of::<kvm_irq_level>());
 
 /// What each thread may ask of KVM once the guest runs.
-pub const MAIN_IOCTLS: &[u64] = &[KVM_IRQ_LINE];
+pub const MAIN_IOCTLS: &[u64] = &[
+    KVM_IRQ_LINE,
+    // The rest read state, for a save.
+    kvm_ioctl(3, 0x62, size_of::<kvm_irqchip>()),
+    kvm_ioctl(2, 0x7c, size_of::<kvm_clock_data>()),
+    kvm_ioctl(2, 0x81, size_of::<kvm_regs>()),
+    kvm_ioctl(2, 0x83, size_of::<kvm_sregs>()),
+    kvm_ioctl(3, 0x88, size_of::<kvm_msrs>()),
+    kvm_ioctl(2, 0x8e, size_of::<kvm_lapic_state>()),
+    kvm_ioctl(3, 0x91, size_of::<kvm_cpuid2>()),
+    kvm_ioctl(2, 0x98, size_of::<kvm_mp_state>()),
+    kvm_ioctl(2, 0x9f, size_of::<kvm_vcpu_events>()),
+    kvm_ioctl(2, 0xa1, size_of::<kvm_debugregs>()),
+    kvm_ioctl(0, 0xa3, 0),
+    kvm_ioctl(2, 0xa4, size_of::<kvm_xsave>()),
+    kvm_ioctl(2, 0xa6, size_of::<kvm_xcrs>()),
+];
 pub const VCPU_IOCTLS: &[u64] = &[KVM_RUN, KVM_IRQ_LINE];
 
 /// The guest addresses and sizes that `bytes` of RAM take, in order.
@@ -57,6 +79,26 @@ pub fn create_cpus(kvm: &Kvm, vm: &VmFd, count: u8) -> Result<Vec<VcpuFd>> {
         Ok(vcpu)
     };
     (0..count).map(create).collect()
+}
+
+/// Has KVM map pages that the host has already, which saves the guest an exit for each. The range
+/// counts from the start of RAM. False where KVM cannot: before Linux 6.11, or without nested paging.
+pub fn prefault(vcpu: &VcpuFd, ram: Range<u64>) -> bool {
+    const KVM_PRE_FAULT_MEMORY: u64 = kvm_ioctl(3, 0xd5, size_of::<kvm_pre_fault_memory>());
+
+    let low = ram.start.min(DEVICE_BASE)..ram.end.min(DEVICE_BASE);
+    let shift = |offset: u64| offset.max(DEVICE_BASE) - DEVICE_BASE + HIGH_RAM;
+    [low, shift(ram.start)..shift(ram.end)].into_iter().filter(|part| !part.is_empty()).all(
+        |part| {
+            let mut request = kvm_pre_fault_memory {
+                gpa: part.start,
+                size: part.end - part.start,
+                ..Default::default()
+            };
+            // SAFETY: KVM reads and updates one `kvm_pre_fault_memory`, which outlives the call.
+            unsafe { libc::ioctl(vcpu.as_raw_fd(), KVM_PRE_FAULT_MEMORY, &mut request) == 0 }
+        },
+    )
 }
 
 /// Raises an edge-triggered interrupt.

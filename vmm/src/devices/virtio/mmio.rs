@@ -1,13 +1,15 @@
 //! The virtio-mmio transport, version 2 (virtio 1.2, section 4.2).
 
+use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_config::{
     VIRTIO_CONFIG_S_DRIVER_OK, VIRTIO_CONFIG_S_FEATURES_OK, VIRTIO_F_VERSION_1,
 };
 use virtio_bindings::virtio_mmio::*;
-use virtio_queue::{Queue, QueueT};
+use virtio_queue::{Queue, QueueState, QueueT};
 use vm_memory::GuestMemoryMmap;
 
 use super::{Device, QUEUE_SIZE};
+use crate::error::{Error, Result};
 
 pub trait Registers {
     fn read(&self, offset: u64, data: &mut [u8]);
@@ -17,13 +19,36 @@ pub trait Registers {
 pub struct Transport<D> {
     device: D,
     queues: Vec<Queue>,
-    state: State,
+    state: RegisterState,
     memory: GuestMemoryMmap,
     interrupt: Box<dyn Fn() + Send>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct State {
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    registers: RegisterState,
+    queues: Vec<SavedQueue>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedQueue(#[serde(with = "QueueFields")] QueueState);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "QueueState")]
+struct QueueFields {
+    max_size: u16,
+    next_avail: u16,
+    next_used: u16,
+    event_idx_enabled: bool,
+    size: u16,
+    ready: bool,
+    desc_table: u64,
+    avail_ring: u64,
+    used_ring: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct RegisterState {
     status: u32,
     interrupt_status: u32,
     device_features_page: u32,
@@ -35,7 +60,27 @@ struct State {
 impl<D: Device> Transport<D> {
     pub fn new(device: D, memory: GuestMemoryMmap, interrupt: Box<dyn Fn() + Send>) -> Self {
         let queues = (0..D::QUEUES).flat_map(|_| Queue::new(QUEUE_SIZE)).collect();
-        Self { device, queues, state: State::default(), memory, interrupt }
+        Self { device, queues, state: RegisterState::default(), memory, interrupt }
+    }
+
+    pub fn device(&self) -> &D {
+        &self.device
+    }
+
+    /// A device does its work at once, so no request is ever halfway.
+    pub fn save(&self) -> State {
+        let queues = self.queues.iter().map(|queue| SavedQueue(queue.state())).collect();
+        State { registers: self.state, queues }
+    }
+
+    pub fn restore(&mut self, state: &State) -> Result<()> {
+        let queues: Vec<_> =
+            state.queues.iter().flat_map(|saved| Queue::try_from(saved.0)).collect();
+        if queues.len() != D::QUEUES {
+            return Err(Error::Load("a device's saved queues are damaged".into()));
+        }
+        (self.state, self.queues) = (state.registers, queues);
+        Ok(())
     }
 
     /// Lets the host change the device, and then lets the device work.
@@ -83,7 +128,7 @@ impl<D: Device> Transport<D> {
 
     fn set_status(&mut self, mut status: u32) {
         if status == 0 {
-            self.state = State::default();
+            self.state = RegisterState::default();
             self.queues.iter_mut().for_each(Queue::reset);
             return self.device.reset();
         }

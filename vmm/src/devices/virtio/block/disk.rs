@@ -11,6 +11,11 @@ use sandboxrun_protocol::vmm::BLOCK_SIZE;
 
 use crate::devices::virtio::chain::Buffers;
 use crate::error::{Error, Named, Result};
+use crate::layer::{indexed, write_sparsely};
+
+/// A read-only disk always claims 2 TiB, and is zero past its end: a guest that was saved before it
+/// had read one can then be restored with any other.
+const READ_ONLY_BLOCKS: u64 = (2 << 40) / BLOCK_SIZE;
 
 pub struct Disk {
     blocks: u64,
@@ -32,24 +37,46 @@ impl Top {
 }
 
 impl Disk {
-    /// A plain file, whole.
-    pub fn read_only(file: File) -> Result<Self> {
-        let blocks = file.metadata().named("stat the image")?.len() / BLOCK_SIZE;
-        let mut index = Index::new(blocks);
-        index.push(0..blocks);
-        Ok(Self { blocks, layers: vec![(file, index)], top: None })
+    /// A plain file, read-only.
+    pub fn image(file: File) -> Result<Self> {
+        let mut index = Index::new(READ_ONLY_BLOCKS);
+        index.push(0..file.metadata().named("stat the image")?.len() / BLOCK_SIZE);
+        Ok(Self { blocks: READ_ONLY_BLOCKS, layers: vec![(file, index)], top: None })
     }
 
-    pub fn layered(files: Vec<File>, writes: File) -> Result<Self> {
-        let indexed =
-            files.into_iter().map(|file| Index::read_from(&file).map(|index| (file, index)));
-        let layers = indexed.collect::<io::Result<Vec<_>>>().named("read a disk layer")?;
+    pub fn read_only(files: Vec<File>) -> Result<Self> {
+        Ok(Self { blocks: READ_ONLY_BLOCKS, layers: indexed(files)?, top: None })
+    }
+
+    pub fn writable(files: Vec<File>, writes: File) -> Result<Self> {
+        let layers = indexed(files)?;
         let blocks = layers.first().ok_or(Error::OutOfTurn)?.1.blocks();
-        if layers.iter().any(|(_, index)| index.blocks() != blocks) {
-            return Err(Error::Load("the disk's layers differ in size".into()));
-        }
         let top = Top { file: writes, written: vec![0; blocks.div_ceil(64) as usize] };
         Ok(Self { blocks, layers, top: Some(top) })
+    }
+
+    /// Writes all that it holds as one layer.
+    pub fn save(&self, layer: &File) -> io::Result<()> {
+        const CHUNK: u64 = 256;
+        let words = self.top.iter().flat_map(|top| (0u64..).zip(&top.written));
+        let written = words.filter(|(_, word)| **word != 0).map(|(at, _)| at * 64..(at + 1) * 64);
+        let below = self.layers.iter().flat_map(|(_, index)| index.extents().iter().cloned());
+        let mut extents: Vec<_> = written.chain(below).collect();
+        extents.sort_by_key(|extent| extent.start);
+        let mut index = Index::new(self.blocks);
+        extents
+            .into_iter()
+            .for_each(|extent| index.push(extent.start..extent.end.min(self.blocks)));
+
+        let mut buffer = vec![0; (CHUNK * BLOCK_SIZE) as usize];
+        for extent in index.extents() {
+            for first in extent.clone().step_by(CHUNK as usize) {
+                let bytes = &mut buffer[..(CHUNK.min(extent.end - first) * BLOCK_SIZE) as usize];
+                self.read(first, (&mut *bytes).into())?;
+                write_sparsely(layer, first, bytes)?;
+            }
+        }
+        index.append_to(layer)
     }
 
     pub fn blocks(&self) -> u64 {

@@ -28,6 +28,10 @@ impl Block {
         Self { disk }
     }
 
+    pub fn disk(&self) -> &Disk {
+        &self.disk
+    }
+
     /// Gives the status byte.
     fn serve(&mut self, mut readable: Buffers<'_>, writable: Buffers<'_>) -> u32 {
         let Some(header) = readable.take_array().map(u128::from_le_bytes) else {

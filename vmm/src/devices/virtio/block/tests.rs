@@ -24,7 +24,7 @@ fn layer(byte: u8, blocks: std::ops::Range<u64>) -> File {
 /// A disk of two layers, the file that takes its writes, and the byte that fills each block.
 fn layered() -> (FakeDriver<Block>, File, [u8; BLOCKS as usize]) {
     let writes = tempfile::tempfile().unwrap();
-    let disk = Disk::layered(vec![layer(1, 0..8), layer(2, 6..10)], writes.try_clone().unwrap());
+    let disk = Disk::writable(vec![layer(1, 0..8), layer(2, 6..10)], writes.try_clone().unwrap());
     (
         FakeDriver::new(Block::new(disk.unwrap())),
         writes,
@@ -57,8 +57,7 @@ fn a_guest_cannot_write_past_its_disk() {
 #[test]
 fn the_image_cannot_be_written_even_through_a_writable_descriptor() {
     let image = layer(1, 0..BLOCKS);
-    let mut driver =
-        FakeDriver::new(Block::new(Disk::read_only(image.try_clone().unwrap()).unwrap()));
+    let mut driver = FakeDriver::new(Block::new(Disk::image(image.try_clone().unwrap()).unwrap()));
     assert_eq!(write(&mut driver, 0, &[9; BLOCK]), VIRTIO_BLK_S_IOERR);
     let mut first = [0];
     image.read_exact_at(&mut first, 0).unwrap();
@@ -86,6 +85,12 @@ proptest! {
                 prop_assert!(driver.collect(0).unwrap().into_iter().eq(expected));
             }
         }
+
+        let saved = tempfile::tempfile().unwrap();
+        driver.transport.device().disk().save(&saved).unwrap();
+        let mut whole = vec![0xee; BLOCKS as usize * BLOCK];
+        Disk::read_only(vec![saved]).unwrap().read(0, whole.as_mut_slice().into()).unwrap();
+        prop_assert!(whole.into_iter().eq(model.iter().flat_map(|&byte| [byte; BLOCK])));
     }
 
     #[test]

@@ -15,6 +15,7 @@ use connection::{Connection, Ended};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use packet::{HEADER_LENGTH, Header};
 use sandboxrun_protocol::guest::{DOORBELL_PORT, GUEST_CID};
+use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_ids::VIRTIO_ID_VSOCK;
 use virtio_queue::{Queue, QueueOwnedT, QueueT};
 use vm_memory::GuestMemoryMmap;
@@ -41,7 +42,25 @@ pub struct Vsock {
     last_served: u32,
 }
 
+/// Connections cannot be saved, so a restored guest is told that each was reset.
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    opened: u32,
+    resets: VecDeque<(u32, u32)>,
+    listening: bool,
+}
+
 impl Vsock {
+    pub fn save(&self) -> State {
+        let open = self.connections.iter().map(|(&port, connection)| (port, connection.guest_port));
+        let resets = self.resets.iter().copied().chain(open).collect();
+        State { opened: self.opened, resets, listening: self.listening }
+    }
+
+    pub fn restore(State { opened, resets, listening }: State) -> Self {
+        Self { opened, resets, listening, ..Self::default() }
+    }
+
     /// Takes a socket that does not block. Its epoll token is the host's port.
     pub fn connect(&mut self, guest_port: u32, socket: File, epoll: &Epoll) {
         let port = FIRST_PORT + self.opened % FIRST_PORT;

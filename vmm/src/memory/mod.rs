@@ -1,0 +1,100 @@
+//! The guest's RAM: one private mapping, which the architecture splits around its device hole.
+
+mod page_map;
+mod saved;
+
+use std::ffi::c_void;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use kvm_bindings::kvm_userspace_memory_region;
+use kvm_ioctls::VmFd;
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous, mprotect};
+pub use page_map::PageMap;
+use sandboxrun_protocol::layer::Index;
+use sandboxrun_protocol::vmm::BLOCK_SIZE;
+pub use saved::WorkingSet;
+use vm_memory::{GuestAddress, GuestMemoryMmap, GuestRegionMmap, MmapRegion};
+
+use crate::arch;
+use crate::error::{Error, Named, Result};
+
+const HUGE_PAGE: usize = 2 << 20;
+const READ_WRITE: ProtFlags = ProtFlags::PROT_READ.union(ProtFlags::PROT_WRITE);
+const FLAGS: MapFlags = MapFlags::MAP_PRIVATE.union(MapFlags::MAP_NORESERVE);
+
+/// Never unmapped: KVM may use it until the process ends.
+pub struct Ram {
+    base: NonNull<u8>,
+    bytes: u64,
+    /// What each layer that it was restored from holds.
+    layers: Vec<Index>,
+}
+
+impl Ram {
+    pub fn new(bytes: u64) -> Result<Self> {
+        let ram = Self::reserve(bytes)?;
+        // One fault for each 2 MiB instead of 512.
+        ram.advise(&(0..ram.pages()), MmapAdvise::MADV_HUGEPAGE);
+        Ok(ram)
+    }
+
+    fn reserve(bytes: u64) -> Result<Self> {
+        let padded = NonZeroUsize::new(bytes as usize + 2 * HUGE_PAGE).ok_or(Error::OutOfTurn)?;
+        // SAFETY: a new anonymous mapping, wherever the kernel likes, replaces nothing.
+        let mapping = unsafe { mmap_anonymous(None, padded, ProtFlags::PROT_NONE, FLAGS) }
+            .named("mmap")?
+            .cast::<u8>();
+        // SAFETY: the padding leaves room to align it, which KVM needs in order to use huge pages,
+        // with a guard on each side.
+        let base = unsafe { mapping.add(1 + mapping.add(1).align_offset(HUGE_PAGE)) };
+        // SAFETY: it opens up only part of the mapping above.
+        unsafe { mprotect(base.cast(), bytes as usize, READ_WRITE) }.named("mprotect")?;
+        Ok(Self { base, bytes, layers: Vec::new() })
+    }
+
+    fn pages(&self) -> u64 {
+        self.bytes / BLOCK_SIZE
+    }
+
+    /// Where these pages are mapped, if they are some of ours.
+    fn span(&self, pages: &Range<u64>) -> Option<(NonNull<c_void>, NonZeroUsize)> {
+        let count = pages.end.checked_sub(pages.start).filter(|_| pages.end <= self.pages())?;
+        let address = self.base.as_ptr().wrapping_add((pages.start * BLOCK_SIZE) as usize);
+        Some((NonNull::new(address)?.cast(), NonZeroUsize::new((count * BLOCK_SIZE) as usize)?))
+    }
+
+    /// For advice that changes no contents. A host that refuses it is only slower.
+    fn advise(&self, pages: &Range<u64>, advice: MmapAdvise) {
+        if let Some((address, length)) = self.span(pages) {
+            // SAFETY: the range is within our mapping, and keeps its contents.
+            let _ = unsafe { madvise(address, length.get(), advice) };
+        }
+    }
+
+    /// Hands it to KVM, and gives the devices' view of it.
+    pub fn plug_into(&self, vm: &VmFd) -> Result<GuestMemoryMmap> {
+        let (mut regions, mut offset) = (Vec::new(), 0);
+        for (slot, (address, size)) in arch::ram_ranges(self.bytes).enumerate() {
+            let host = self.base.as_ptr().wrapping_add(offset);
+            offset += size as usize;
+            let region = kvm_userspace_memory_region {
+                slot: slot as u32,
+                flags: 0,
+                guest_phys_addr: address,
+                memory_size: size,
+                userspace_addr: host as u64,
+            };
+            // SAFETY: the ranges add up to the mapping, which is never unmapped, and do not overlap.
+            unsafe { vm.set_user_memory_region(region) }.named("KVM_SET_USER_MEMORY_REGION")?;
+            let flags = (FLAGS | MapFlags::MAP_ANONYMOUS).bits();
+            // SAFETY: as above.
+            let view =
+                unsafe { MmapRegion::build_raw(host, size as usize, READ_WRITE.bits(), flags) };
+            let view = view.map_err(|error| Error::Load(error.to_string()))?;
+            regions.extend(GuestRegionMmap::new(view, GuestAddress(address)));
+        }
+        GuestMemoryMmap::from_regions(regions).map_err(|error| Error::Load(error.to_string()))
+    }
+}
