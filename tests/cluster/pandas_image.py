@@ -52,7 +52,7 @@ def _install_wheels(target: Path) -> None:
             *(CACHE / "tools/python/bin/pip", "install", "--quiet", "--no-compile"),
             *("--only-binary=:all:", "--python-version", _PYTHON_VERSION),
             *("--platform", "manylinux_2_28_x86_64", "--platform", "manylinux2014_x86_64"),
-            *("--target", target, *_WHEELS),
+            *("--target", str(target), *_WHEELS),
         ]
     )
     # They are half of the files, and nothing imports them.
