@@ -38,6 +38,14 @@ spec:
       name: Image
       priority: 1
       type: string
+    - jsonPath: .spec.template
+      name: Template
+      priority: 1
+      type: string
+    - jsonPath: .status.startedFrom
+      name: From
+      priority: 1
+      type: string
     - jsonPath: .status.message
       name: Message
       priority: 1
@@ -156,8 +164,11 @@ spec:
                 maxItems: 256
                 type: array
               image:
-                description: The OCI image that gives the root file system, such as python:3-slim.
+                description: >-
+                  The OCI image that gives the root file system, such as python:3-slim. Set this
+                  or template.
                 maxLength: 512
+                nullable: true
                 type: string
                 x-kubernetes-validations:
                 - message: >-
@@ -273,6 +284,7 @@ spec:
                 x-kubernetes-int-or-string: true
               readOnlyRoot:
                 description: Makes the root file system read-only. /tmp stays writable.
+                nullable: true
                 type: boolean
               runAsUser:
                 description: "The user ID of the program. Default: the image's user."
@@ -311,6 +323,14 @@ spec:
               stdin:
                 description: What the program reads from its standard input, followed by end of file.
                 nullable: true
+                type: string
+              template:
+                description: >-
+                  A SandboxTemplate of this namespace to start from. It gives the image, and a
+                  default for each setting that the run leaves out.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               tolerations:
                 description: Taints that the node may have, as in a Pod.
@@ -376,6 +396,7 @@ spec:
                   Runs the program as a user other than root (65534, if the image names none),
                   with no capabilities, no way to gain privileges, and no execution from scratch
                   space.
+                nullable: true
                 type: boolean
               workingDir:
                 description: "The absolute path where the program starts, created if it is missing. Default: the image's, else /."
@@ -386,19 +407,20 @@ spec:
                 x-kubernetes-validations:
                 - message: must be an absolute path
                   rule: self == '' || self.startsWith('/')
-            required:
-            - image
             type: object
             x-kubernetes-validations:
+            - fieldPath: .runAsUser
+              message: cannot be 0 with unprivileged
+              rule: "!has(self.unprivileged) || !self.unprivileged || !has(self.runAsUser) || self.runAsUser != 0"
+            - fieldPath: .image
+              message: set exactly one of image and template
+              rule: has(self.image) != has(self.template)
             - fieldPath: .scriptName
               message: needs a script
               rule: has(self.script) || !has(self.scriptName)
             - fieldPath: .scriptArgs
               message: needs a script; a command's arguments go in args
               rule: has(self.script) || !has(self.scriptArgs) || size(self.scriptArgs) == 0
-            - fieldPath: .runAsUser
-              message: cannot be 0 with unprivileged
-              rule: "!has(self.unprivileged) || !self.unprivileged || !has(self.runAsUser) || self.runAsUser != 0"
             - message: >-
                 script, stdin, command, args, scriptArgs and env together may hold 196608
                 characters; put larger code or data in the image
@@ -483,6 +505,11 @@ spec:
                 a run's spec cannot change, but for cancel and ttlAfterFinished. To run
                 something else, give the run a new name, such as one that ends in a hash of its spec
               rule: "(has(self.stdin) ? has(oldSelf.stdin) && self.stdin == oldSelf.stdin : !has(oldSelf.stdin))"
+            - fieldPath: .template
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.template) ? has(oldSelf.template) && self.template == oldSelf.template : !has(oldSelf.template))"
             - fieldPath: .tolerations
               message: >-
                 a run's spec cannot change, but for cancel and ttlAfterFinished. To run
@@ -672,9 +699,11 @@ spec:
                 nullable: true
                 type: string
               startedFrom:
-                description: "How the VM came to be: Boot."
+                description: "How the VM came to be: Boot, Snapshot, or Pool if it was waiting for a run."
                 enum:
                 - Boot
+                - Snapshot
+                - Pool
                 - null
                 nullable: true
                 type: string

@@ -1,4 +1,4 @@
-//! The range and default of each field of a run. The schema and `rules` both enforce these.
+//! The range and default of each field. The schema and `rules` both enforce these.
 
 use crate::{Bytes, Duration, Limits, Millicores};
 
@@ -27,6 +27,7 @@ pub const CPU_TIME: Range<Duration> = range(MILLISECOND, YEAR);
 pub const QUEUE_TIMEOUT: Range<Duration> = range(MILLISECOND, YEAR);
 pub const START_TIMEOUT: Range<Duration> = range(MILLISECOND, WEEK);
 pub const TTL_AFTER_FINISHED: Range<Duration> = range(Duration::from_secs(0), YEAR);
+pub const POOL_SIZE: Range<i64> = range(0, 1000);
 /// As in a Pod.
 pub const RUN_AS_USER: Range<i64> = range(0, i32::MAX as i64);
 
@@ -38,6 +39,12 @@ pub const DEFAULT_LIMITS: Limits = Limits {
     processes: 256,
     disk: Bytes::mebi(512),
     output: Bytes::kibi(16),
+};
+pub const DEFAULT_PREPARE_LIMITS: Limits = Limits {
+    memory: Bytes::gibi(2),
+    timeout: Duration::from_secs(900),
+    disk: Bytes::gibi(4),
+    ..DEFAULT_LIMITS
 };
 pub const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(600);
 pub const DEFAULT_SCRIPT_NAME: &str = "script";
@@ -51,5 +58,9 @@ pub const MAX_TEXT_CHARS: usize = 192 * 1024;
 pub const MAX_LIST_ITEMS: usize = 256;
 /// The most entries in each of `imagePullSecrets`, `nodeSelector` and `tolerations`.
 pub const MAX_REFERENCES: usize = 16;
+/// The most entries in a template's `preload`.
+pub const MAX_PRELOADS: usize = 64;
+/// The most bytes in a template's `status.log`.
+pub const MAX_LOG_BYTES: usize = 16 * 1024;
 /// The most characters in `status.message`.
 pub const MAX_MESSAGE_CHARS: usize = 1024;

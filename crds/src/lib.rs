@@ -2,7 +2,8 @@
 //!
 //! - `spec`, `status`: a `SandboxRun` as users write and read it. Every change of a status is a
 //!   method in `status::transitions`, so that phase, reason and conditions always agree.
-//! - `resolved`: a run with its defaults applied, which is all that an agent executes.
+//! - `template`: the same for a `SandboxTemplate`.
+//! - `resolved`: both with their defaults applied, which is all that an agent executes.
 //! - `units`, `bounds`: quantities and durations, and the range of each field.
 //! - `names`, `node_report`: labels and Leases, and what an agent publishes about its node.
 //! - `definition`: the schema and its CEL rules.
@@ -11,17 +12,24 @@
 #![forbid(unsafe_code)]
 
 pub mod bounds;
+mod condition;
 mod definition;
 pub mod names;
 mod node_report;
 mod resolved;
 mod spec;
 mod status;
+mod template;
 mod units;
 
-pub use definition::sandbox_run_definition;
+pub use definition::definitions;
 pub use node_report::{NodeProblem, NodeReport, Resources};
-pub use resolved::{EnvValue, Hidden, Limits, ResolvedEnv, ResolvedRun, Script};
+pub use resolved::{
+    EnvValue, Hidden, Limits, Prepare, ResolvedEnv, ResolvedRun, ResolvedTemplate, Script,
+};
 pub use spec::{EnvSource, EnvVar, KeyRef, LimitsSpec, SandboxRun, SandboxRunSpec, SecretRef};
 pub use status::{Fault, Outcome, Output, Phase, Reason, SandboxRunStatus, StartedFrom, Usage};
+pub use template::{
+    Pool, SandboxTemplate, SandboxTemplateSpec, SandboxTemplateStatus, TemplateReason,
+};
 pub use units::{Amount, Bytes, Duration, Millicores, UnitError};

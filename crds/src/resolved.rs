@@ -15,6 +15,9 @@ use crate::{Bytes, Duration, KeyRef, Millicores};
 #[serde(rename_all = "camelCase")]
 pub struct ResolvedRun {
     pub image: String,
+    /// The name of the template whose image and defaults this has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
     /// Names of Secrets in the run's namespace.
     pub image_pull_secrets: Vec<String>,
     /// Not yet expanded, like `args`, `script.args` and `env`: `rules::launch` does that.
@@ -33,6 +36,28 @@ pub struct ResolvedRun {
     pub priority: i32,
     pub queue_timeout: Option<Duration>,
     pub start_timeout: Duration,
+}
+
+/// A valid template, with its defaults applied.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResolvedTemplate {
+    /// A hash of what shapes the snapshot. It leaves out the pool's size, placement, pull secrets,
+    /// variables from Secrets and ConfigMaps, and limits other than cpu, memory and disk.
+    pub revision: String,
+    /// A run that sets nothing: the image, its pull secrets, the pool's limits and the placement.
+    pub defaults: ResolvedRun,
+    pub prepare: Option<Prepare>,
+    pub preload: Vec<String>,
+    pub pool_size: u32,
+}
+
+/// A shell script whose files go into a template's snapshot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prepare {
+    /// With LF line ends and no byte-order mark.
+    pub script: String,
+    pub limits: Limits,
 }
 
 /// Source code to be written to a file in the guest.

@@ -32,13 +32,19 @@ use crate::{Amount, SandboxRunStatus};
     printcolumn(name = "Duration", type_ = "string", json_path = ".status.duration"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Image", type_ = "string", json_path = ".spec.image", priority = 1),
+    printcolumn(name = "Template", type_ = "string", json_path = ".spec.template", priority = 1),
+    printcolumn(name = "From", type_ = "string", json_path = ".status.startedFrom", priority = 1),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = 1)
 )]
 #[serde(default, rename_all = "camelCase")]
 pub struct SandboxRunSpec {
-    /// The OCI image that gives the root file system, such as python:3-slim.
+    /// The OCI image that gives the root file system, such as python:3-slim. Set this or template.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// A SandboxTemplate of this namespace to start from. It gives the image, and a default for
+    /// each setting that the run leaves out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
     /// Secrets of this namespace that hold credentials for the image's registry, as in a Pod.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub image_pull_secrets: Vec<SecretRef>,
@@ -74,12 +80,12 @@ pub struct SandboxRunSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_as_user: Option<i64>,
     /// Makes the root file system read-only. /tmp stays writable.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub read_only_root: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_only_root: Option<bool>,
     /// Runs the program as a user other than root (65534, if the image names none), with no
     /// capabilities, no way to gain privileges, and no execution from scratch space.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub unprivileged: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unprivileged: Option<bool>,
     /// What the program may use.
     #[serde(skip_serializing_if = "LimitsSpec::is_empty")]
     pub limits: LimitsSpec,
@@ -139,7 +145,7 @@ pub struct LimitsSpec {
 }
 
 impl LimitsSpec {
-    fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 }

@@ -1,24 +1,32 @@
 {{- /*
-Checks a run's quantities and durations at apply. Quantities have no type in the CRD, so that both
+Checks quantities and durations at apply. Quantities have no type in the CRD, so that both
 `cpu: 0.5` and `cpu: 500m` pass, and a CRD's own rules cannot read such a field.
 The bounds are those of crds/src/bounds.rs. The patterns also bound the digits, so that
 quantity() and duration() cannot overflow.
 */ -}}
 {{- $quantity := `^[+]?([0-9]{1,19}([.][0-9]{0,18})?|[.][0-9]{1,18})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$` }}
 {{- $duration := `^(([0-9]{1,5}|[0-9]{0,5}[.][0-9]{1,9})(h|m|s|ms)|[0-9]{1,7}m|[0-9]{1,8}s|[0-9]{1,11}ms){1,4}$` }}
-{{- $cpu := dict "path" "limits.cpu" "min" "10m" "max" "32" "form" "a number of cores" "like" "2, 0.5 or 500m" }}
-{{- $sizes := list
-  (dict "path" "limits.memory" "min" "16Mi" "max" "256Gi" "form" "a size" "like" "512Mi or 1G")
-  (dict "path" "limits.disk" "min" "1Mi" "max" "1Ti" "form" "a size" "like" "512Mi or 1G")
-  (dict "path" "limits.output" "min" "0" "max" "64Ki" "form" "a size" "like" "16Ki or 1000")
-}}
+{{- $cpus := list }}
+{{- $sizes := list }}
 {{- $durations := list
-  (dict "path" "limits.timeout" "min" "1ms" "max" "168h")
-  (dict "path" "limits.cpuTime" "min" "1ms" "max" "8760h")
   (dict "path" "queueTimeout" "min" "1ms" "max" "8760h")
   (dict "path" "startTimeout" "min" "1ms" "max" "168h")
   (dict "path" "ttlAfterFinished" "min" "0s" "max" "8760h")
 }}
+{{- range list "limits" "prepareLimits" }}
+{{- $cpus = append $cpus
+  (dict "path" (print . ".cpu") "min" "10m" "max" "32" "form" "a number of cores" "like" "2, 0.5 or 500m")
+}}
+{{- $sizes = concat $sizes (list
+  (dict "path" (print . ".memory") "min" "16Mi" "max" "256Gi" "form" "a size" "like" "512Mi or 1G")
+  (dict "path" (print . ".disk") "min" "1Mi" "max" "1Ti" "form" "a size" "like" "512Mi or 1G")
+  (dict "path" (print . ".output") "min" "0" "max" "64Ki" "form" "a size" "like" "16Ki or 1000")
+) }}
+{{- $durations = concat $durations (list
+  (dict "path" (print . ".timeout") "min" "1ms" "max" "168h")
+  (dict "path" (print . ".cpuTime") "min" "1ms" "max" "8760h")
+) }}
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -32,32 +40,36 @@ spec:
       - apiGroups: [sandboxrun.dev]
         apiVersions: [v1alpha1]
         operations: [CREATE, UPDATE]
-        resources: [sandboxruns]
+        resources: [sandboxruns, sandboxtemplates]
   matchConditions:
-    # ttlAfterFinished is the only one of these fields that an update can change.
+    - name: has-an-amount
+      expression: >-
+        ['limits', 'prepareLimits', 'queueTimeout', 'startTimeout', 'ttlAfterFinished']
+        .exists(name, name in dyn(object).spec)
+    # Of these fields, an update of a run can change only ttlAfterFinished.
     - name: has-something-new-to-check
       expression: >-
-        oldObject == null ||
+        oldObject == null || request.resource.resource == 'sandboxtemplates' ||
         dyn(object).spec.?ttlAfterFinished != dyn(oldObject).spec.?ttlAfterFinished
   variables:
     # Each field as text: empty if it is absent or null, and "?" if it is neither a string nor a number.
-    {{- range concat (list $cpu) $sizes $durations }}
-    - name: {{ .path | replace "limits." "" }}
+    {{- range concat $cpus $sizes $durations }}
+    - name: {{ .path | replace "." "_" }}
       expression: >-
         dyn(object).spec.?{{ .path | replace "." ".?" }}.optMap(v, v == null ? '' :
         type(v) == string || type(v) == int || type(v) == double ? string(v) : '?').orValue('')
     {{- end }}
   validations:
     {{- range $sizes }}
-    {{- $text := print "variables." (.path | replace "limits." "") }}
+    {{- $text := print "variables." (.path | replace "." "_") }}
     - expression: >-
-        !{{ $text }}.matches('^[0-9.]+m$')
+        !{{ $text }}.endsWith('m') || !{{ $text }}.matches('^[0-9.]+m$')
       messageExpression: >-
         'spec.{{ .path }}: the suffix m means thousandths of a byte; write '
         + {{ $text }}.replace('m', 'Mi') + ' for mebibytes'
     {{- end }}
-    {{- range prepend $sizes $cpu }}
-    {{- $text := print "variables." (.path | replace "limits." "") }}
+    {{- range concat $cpus $sizes }}
+    {{- $text := print "variables." (.path | replace "." "_") }}
     - expression: >-
         {{ $text }} == '' || ({{ $text }}.matches('{{ $quantity }}')
         && quantity({{ $text }}).compareTo(quantity('{{ .min }}')) >= 0
@@ -65,7 +77,7 @@ spec:
       message: "spec.{{ .path }}: must be {{ .form }} from {{ .min }} to {{ .max }}, such as {{ .like }}"
     {{- end }}
     {{- range $durations }}
-    {{- $text := print "variables." (.path | replace "limits." "") }}
+    {{- $text := print "variables." (.path | replace "." "_") }}
     - expression: >-
         {{ $text }} == '' ||
         [{{ $text }}.matches('^[0-9]+$') ? {{ $text }} + 's' : {{ $text }}].all(d,

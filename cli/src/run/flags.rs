@@ -11,6 +11,7 @@ use super::spec::literal;
 const AFTER_HELP: &str = "\
 Examples:
   kubectl sandbox run --image python:3-slim report.py 2026
+  kubectl sandbox run --template python report.py
   kubectl sandbox run --image busybox --timeout 5s -- uname -a
   echo hello | kubectl sandbox run --image busybox -- tr a-z A-Z
 
@@ -21,8 +22,9 @@ Exit code: the program's own, or else
 
 #[derive(Args)]
 #[command(
-    override_usage = "kubectl sandbox run --image IMAGE [OPTIONS] (FILE [ARG]... | -- COMMAND...)",
+    override_usage = "kubectl sandbox run (--image IMAGE | --template NAME) [OPTIONS] (FILE [ARG]... | -- COMMAND...)",
     after_help = AFTER_HELP,
+    group = ArgGroup::new("source").args(["image", "template"]).required(true),
     group = ArgGroup::new("program").args(["file", "command"]).required(true).multiple(true)
 )]
 pub struct Flags {
@@ -37,7 +39,10 @@ pub struct Flags {
 
     /// The OCI image to run in
     #[arg(long)]
-    pub image: String,
+    pub image: Option<String>,
+    /// The SandboxTemplate to start from; its settings replace the defaults below
+    #[arg(short, long, value_name = "NAME")]
+    pub template: Option<String>,
     /// A Secret with credentials for the image's registry
     #[arg(long, value_name = "SECRET")]
     pub image_pull_secret: Vec<String>,

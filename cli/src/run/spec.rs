@@ -20,7 +20,8 @@ pub fn build(flags: &Flags, script: Option<String>, stdin: Option<String>) -> Sa
     };
     let file_name = flags.file.as_deref().and_then(Path::file_name).filter(|name| *name != "-");
     let spec = SandboxRunSpec {
-        image: Some(flags.image.clone()),
+        image: flags.image.clone(),
+        template: flags.template.clone(),
         image_pull_secrets: (flags.image_pull_secret.iter())
             .map(|name| SecretRef { name: name.clone() })
             .collect(),
@@ -32,8 +33,8 @@ pub fn build(flags: &Flags, script: Option<String>, stdin: Option<String>) -> Sa
         env: [&flags.env[..], &flags.secret_env].concat(),
         working_dir: flags.workdir.clone(),
         run_as_user: flags.user.map(Into::into),
-        read_only_root: flags.read_only_root,
-        unprivileged: flags.unprivileged,
+        read_only_root: flags.read_only_root.then_some(true),
+        unprivileged: flags.unprivileged.then_some(true),
         limits: LimitsSpec {
             cpu: limits.cpu.map(Into::into),
             memory: limits.memory.map(Into::into),
@@ -62,12 +63,14 @@ pub fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 
-/// The command for a script. Empty leaves the choice to its `#!` line, or else to the image.
+/// The command for a script. Empty leaves the choice to its `#!` line, the template or the image.
 fn interpreter(flags: &Flags, script: &str) -> Vec<String> {
     let extension = flags.file.as_deref().and_then(Path::extension).unwrap_or_default();
     let command = match (&flags.interpreter, extension.to_ascii_lowercase().to_str()) {
         (Some(chosen), _) => chosen,
         _ if script.trim_start_matches('\u{feff}').starts_with("#!") => "",
+        // Only the template's own interpreter is warm, and it may be a virtual environment's.
+        (_, Some("py")) if flags.template.is_some() => "",
         // Unbuffered, so that a program that is stopped has printed what it got to.
         (_, Some("py")) => "python3 -u",
         (_, Some("js" | "mjs" | "cjs" | "ts" | "mts" | "cts")) => "node",
@@ -92,7 +95,8 @@ mod tests {
     use crate::{Cli, Command};
 
     fn spec(line: &str, script: Option<&str>) -> Value {
-        let words = "sandbox run --image i".split(' ').chain(line.split(' '));
+        let image = (!line.contains("--template")).then_some("--image=i");
+        let words = ["sandbox", "run"].into_iter().chain(image).chain(line.split(' '));
         let Command::Run(flags) = Cli::try_parse_from(words).unwrap().command else {
             panic!("not a run");
         };
@@ -103,6 +107,8 @@ mod tests {
     fn a_file_picks_its_interpreter() {
         for (line, script, command) in [
             ("dir/a.py", "", json!(["python3", "-u"])),
+            ("--template t a.py", "", Value::Null),
+            ("--template t a.sh", "", json!(["sh"])),
             ("A.JS", "", json!(["node"])),
             ("a.sh", "\u{feff}#!/bin/bash\r\n", Value::Null),
             ("a.txt", "", Value::Null),

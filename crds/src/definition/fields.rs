@@ -18,17 +18,48 @@ const IMAGE_REFERENCE: &str = concat!(
     r"[a-z0-9]+(([./_]|__|-+)[a-z0-9]+)*",
     r"(:\w[\w.-]{0,127})?(@[a-z0-9]+:[0-9a-f]{32,})?$",
 );
-const ARGUMENT_LISTS: [&str; 3] = ["command", "args", "scriptArgs"];
-const QUANTITIES: [&str; 4] = ["limits.cpu", "limits.memory", "limits.disk", "limits.output"];
-const DURATIONS: [&str; 5] =
-    ["limits.timeout", "limits.cpuTime", "queueTimeout", "startTimeout", "ttlAfterFinished"];
+const MODULE_NAME: &str = r"^[A-Za-z_][A-Za-z0-9_]*([.][A-Za-z_][A-Za-z0-9_]*)*$";
 
-pub(super) fn constrain_spec(spec: &mut Schema) {
+pub(super) fn constrain_run(spec: &mut Schema) {
+    constrain_shared(spec);
+    require(
+        spec,
+        "has(self.image) != has(self.template)",
+        Some("image"),
+        "set exactly one of image and template",
+    );
+    text(spec, "template", 253, OBJECT_NAME);
+    script(spec);
+    total_size(spec, &["script", "stdin"], &["command", "args", "scriptArgs"]);
+    for timer in ["queueTimeout", "startTimeout", "ttlAfterFinished"] {
+        duration(field(spec, timer));
+    }
+}
+
+pub(super) fn constrain_template(spec: &mut Schema) {
+    constrain_shared(spec);
+    spec.required = Some(vec!["image".to_owned()]);
+    total_size(spec, &["prepare"], &["command", "args"]);
+    limits(field(spec, "prepareLimits"));
+
+    field(spec, "preload").max_items = Some(bounds::MAX_PRELOADS as i64);
+    let module = field(spec, "preload.*");
+    module.max_length = Some(253);
+    let message = "must be a name as import takes it, such as sklearn or os.path";
+    require(module, &format!("self.matches('{MODULE_NAME}')"), None, message);
+
+    // The one default that is stamped: the scale subresource cannot read a size that is absent.
+    field(spec, "pool").default = Some(JSON(serde_json::json!({})));
+    field(spec, "pool.size").default = Some(JSON(0.into()));
+    between(field(spec, "pool.size"), bounds::POOL_SIZE);
+}
+
+/// The fields that a template has as defaults for its runs.
+fn constrain_shared(spec: &mut Schema) {
     image(spec);
-    program(spec);
+    process(spec);
     environment(spec);
-    total_size(spec);
-    amounts(spec);
+    limits(field(spec, "limits"));
     placement(spec);
 }
 
@@ -39,9 +70,7 @@ pub(super) fn constrain_status(status: &mut Schema) {
 }
 
 fn image(spec: &mut Schema) {
-    spec.required = Some(vec!["image".to_owned()]);
     let image = field(spec, "image");
-    image.nullable = None;
     image.max_length = Some(512);
     require(
         image,
@@ -53,12 +82,13 @@ fn image(spec: &mut Schema) {
     text(spec, "imagePullSecrets.*.name", 253, OBJECT_NAME);
 }
 
-fn program(spec: &mut Schema) {
-    for list in ARGUMENT_LISTS {
-        field(spec, list).max_items = Some(bounds::MAX_LIST_ITEMS as i64);
-        field(spec, &format!("{list}.*")).pattern = Some(WITHOUT_NUL.to_owned());
-    }
+fn arguments(list: &mut Schema) {
+    list.max_items = Some(bounds::MAX_LIST_ITEMS as i64);
+    field(list, "*").pattern = Some(WITHOUT_NUL.to_owned());
+}
 
+fn script(spec: &mut Schema) {
+    arguments(field(spec, "scriptArgs"));
     text(spec, "scriptName", 255, WITHOUT_NUL);
     require(
         field(spec, "scriptName"),
@@ -78,7 +108,11 @@ fn program(spec: &mut Schema) {
         Some("scriptArgs"),
         "needs a script; a command's arguments go in args",
     );
+}
 
+fn process(spec: &mut Schema) {
+    arguments(field(spec, "command"));
+    arguments(field(spec, "args"));
     text(spec, "workingDir", 1024, WITHOUT_NUL);
     let absolute = "self == '' || self.startsWith('/')";
     require(field(spec, "workingDir"), absolute, None, "must be an absolute path");
@@ -122,7 +156,8 @@ fn environment(spec: &mut Schema) {
     }
 }
 
-fn total_size(spec: &mut Schema) {
+/// Bounds `texts`, `lists` and `env` together.
+fn total_size(spec: &mut Schema, texts: &[&str], lists: &[&str]) {
     let size_of = |path: &str| format!("(has({path}) ? size({path}) : 0)");
     let sum_over = |list: &str, each: &str| {
         format!("(has(self.{list}) ? self.{list}.map(e, {each}).sum() : 0)")
@@ -133,45 +168,50 @@ fn total_size(spec: &mut Schema) {
     };
     let variable = [size_of("e.value"), key_ref("secretKeyRef"), key_ref("configMapKeyRef")];
 
-    let mut terms = vec![size_of("self.script"), size_of("self.stdin")];
-    terms.extend(ARGUMENT_LISTS.map(|list| sum_over(list, "size(e)")));
+    let mut terms = Vec::from_iter(texts.iter().map(|name| size_of(&format!("self.{name}"))));
+    terms.extend(lists.iter().map(|list| sum_over(list, "size(e)")));
     terms.push(sum_over("env", &format!("size(e.name) + {}", variable.join(" + "))));
-    let limit = bounds::MAX_TEXT_CHARS;
+    let (names, limit) = ([texts, lists].concat().join(", "), bounds::MAX_TEXT_CHARS);
     require(
         spec,
         &format!("{} <= {limit}", terms.join(" + ")),
         None,
         &format!(
-            "script, stdin, command, args, scriptArgs and env together may hold {limit} \
+            "{names} and env together may hold {limit} \
              characters; put larger code or data in the image"
         ),
     );
 }
 
-fn amounts(spec: &mut Schema) {
-    let cores = |millicores: crate::Millicores| millicores.0 as f64 / 1000.0;
-    // Each keyword applies to values of its own type alone.
-    for path in QUANTITIES.into_iter().chain(DURATIONS) {
-        text(spec, path, 32, STARTS_WITH_A_NUMBER);
-        field(spec, path).minimum = Some(0.0);
-        // Server-side apply refuses a null that the schema does not allow. CEL reads it as absent.
-        field(spec, path).nullable = Some(true);
-    }
-    for path in QUANTITIES {
+fn limits(limits: &mut Schema) {
+    for name in ["cpu", "memory", "disk", "output"] {
+        let quantity = field(limits, name);
+        amount(quantity);
         // A deeply nested value would be too much for the JSON parser of a whole watch.
-        let quantity = field(spec, path);
         quantity.max_properties = Some(0);
         quantity.max_items = Some(0);
     }
-    for path in DURATIONS {
-        let duration = field(spec, path);
-        duration.x_kubernetes_preserve_unknown_fields = None;
-        duration.x_kubernetes_int_or_string = Some(true);
-    }
-    let cpu = field(spec, "limits.cpu");
-    cpu.minimum = Some(cores(bounds::CPU.min));
-    cpu.maximum = Some(cores(bounds::CPU.max));
-    between(field(spec, "limits.processes"), bounds::PROCESSES);
+    let cores = |millicores: crate::Millicores| millicores.0 as f64 / 1000.0;
+    field(limits, "cpu").minimum = Some(cores(bounds::CPU.min));
+    field(limits, "cpu").maximum = Some(cores(bounds::CPU.max));
+    duration(field(limits, "timeout"));
+    duration(field(limits, "cpuTime"));
+    between(field(limits, "processes"), bounds::PROCESSES);
+}
+
+fn duration(schema: &mut Schema) {
+    amount(schema);
+    schema.x_kubernetes_preserve_unknown_fields = None;
+    schema.x_kubernetes_int_or_string = Some(true);
+}
+
+/// Each keyword applies to values of its own type alone.
+fn amount(schema: &mut Schema) {
+    schema.max_length = Some(32);
+    schema.pattern = Some(STARTS_WITH_A_NUMBER.to_owned());
+    schema.minimum = Some(0.0);
+    // Server-side apply refuses a null that the schema does not allow. CEL reads it as absent.
+    schema.nullable = Some(true);
 }
 
 fn placement(spec: &mut Schema) {

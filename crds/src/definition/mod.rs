@@ -1,5 +1,5 @@
-//! The CustomResourceDefinition: the schema that the types give, plus what the API server must
-//! check. `crds/sandboxruns.yaml` is generated from it.
+//! The CustomResourceDefinitions: the schema that the types give, plus what the API server must
+//! check. `crds/*.yaml` is generated from them.
 
 mod changes;
 mod fields;
@@ -10,17 +10,26 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-use crate::SandboxRun;
+use crate::{SandboxRun, SandboxTemplate};
 
-/// The definition of `SandboxRun`. `SandboxRun::crd()` alone has none of its rules.
-pub fn sandbox_run_definition() -> CustomResourceDefinition {
-    let mut definition = SandboxRun::crd();
+/// The definition of each kind. A type's own `crd()` has none of the rules.
+pub fn definitions() -> [CustomResourceDefinition; 2] {
+    [
+        define::<SandboxRun>(|root| {
+            fields::constrain_run(field(root, "spec"));
+            changes::restrict(root);
+        }),
+        define::<SandboxTemplate>(|root| fields::constrain_template(field(root, "spec"))),
+    ]
+}
+
+fn define<Kind: CustomResourceExt>(constrain: fn(&mut Schema)) -> CustomResourceDefinition {
+    let mut definition = Kind::crd();
     let versions = definition.spec.versions.iter_mut();
     for root in versions.filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()) {
         tidy(root);
-        fields::constrain_spec(field(root, "spec"));
         fields::constrain_status(field(root, "status"));
-        changes::restrict(root);
+        constrain(root);
     }
     definition
 }
@@ -71,12 +80,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_committed_file_matches_the_types() {
-        let committed: CustomResourceDefinition =
-            serde_saphyr::from_str(include_str!("../../sandboxruns.yaml")).unwrap();
+    fn the_committed_files_match_the_types() {
+        let committed: [CustomResourceDefinition; 2] =
+            [include_str!("../../sandboxruns.yaml"), include_str!("../../sandboxtemplates.yaml")]
+                .map(|yaml| serde_saphyr::from_str(yaml).unwrap());
         assert!(
-            committed == sandbox_run_definition(),
-            "crds/sandboxruns.yaml is stale: cargo run --release -p sandboxrun-crds --example generate"
+            committed == definitions(),
+            "crds/*.yaml is stale: cargo run --release -p sandboxrun-crds --example generate"
         );
     }
 }

@@ -45,7 +45,7 @@ pub struct SandboxRunStatus {
     /// The digest of the image that ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_digest: Option<String>,
-    /// How the VM came to be: Boot.
+    /// How the VM came to be: Boot, Snapshot, or Pool if it was waiting for a run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_from: Option<StartedFrom>,
     /// The program's exit code, or 128+N for signal N. Absent if it did not end by itself.
@@ -93,6 +93,8 @@ pub struct SandboxRunStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum StartedFrom {
     Boot,
+    Snapshot,
+    Pool,
 }
 
 /// What the program used.

@@ -37,6 +37,7 @@ pub enum Reason {
     // Pending
     NoKvmNodes,
     InsufficientCapacity,
+    TemplateNotReady,
     /// Its node handed it back unstarted.
     Requeued,
     // Scheduled
@@ -80,8 +81,8 @@ impl Reason {
             InvalidSpec | StartError | ImagePullFailed | InputUnavailable | QueueTimeout
             | StartTimeout | Cancelled => Some(Fault::Spec),
             NodeLost | AgentRestarted | InternalError => Some(Fault::Platform),
-            NoKvmNodes | InsufficientCapacity | Requeued | Starting | PullingImage | Started
-            | Completed | Unknown => None,
+            NoKvmNodes | InsufficientCapacity | TemplateNotReady | Requeued | Starting
+            | PullingImage | Started | Completed | Unknown => None,
         }
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Phase, Reason, SandboxRunStatus, StartedFrom, Usage, conditions};
-use crate::bounds::MAX_MESSAGE_CHARS;
+use crate::condition::one_line;
 use crate::{Duration, Limits};
 
 /// Stands where a part of a stream is left out, as in the output that a sandbox captures.
@@ -178,16 +178,4 @@ fn rounded(millis: u64) -> Duration {
         _ => 1000,
     };
     Duration::from_millis(millis - millis % step)
-}
-
-/// Messages quote guests and registries, and `kubectl` prints them: bound them, and keep control
-/// characters out.
-fn one_line(message: &str) -> String {
-    let mut characters = message.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
-    let mut line: String = characters.by_ref().take(MAX_MESSAGE_CHARS).collect();
-    if characters.next().is_some() {
-        line.pop();
-        line.push('…');
-    }
-    line
 }

@@ -181,7 +181,7 @@ fn environment(
 ///
 /// Reading the line here lets a missing interpreter be reported by its name; Linux would blame the
 /// script.
-fn interpreter_line(script: &str) -> Vec<String> {
+pub(crate) fn interpreter_line(script: &str) -> Vec<String> {
     const BLANKS: [char; 2] = [' ', '\t'];
     let line = script.strip_prefix("#!").and_then(|rest| rest.lines().next()).unwrap_or_default();
     (line.trim_matches(BLANKS).splitn(2, BLANKS))

@@ -5,7 +5,7 @@ use super::*;
 
 fn run(mut spec: Value) -> ResolvedRun {
     spec["image"] = json!("any");
-    crate::resolve(&serde_json::from_value(spec).unwrap()).unwrap()
+    crate::resolve(&serde_json::from_value(spec).unwrap(), None).unwrap()
 }
 
 fn words(text: &str) -> Vec<String> {

@@ -6,14 +6,17 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 
 use sandboxrun_crds::bounds::{self, Range};
 use sandboxrun_crds::{
     Amount, Duration, EnvValue, EnvVar, Limits, LimitsSpec, ResolvedEnv, ResolvedRun,
-    SandboxRunSpec, Script, UnitError,
+    ResolvedTemplate, SandboxRunSpec, Script, UnitError,
 };
+
+use crate::launch::interpreter_line;
 
 /// What is wrong with a spec. The run fails with `InvalidSpec`, and this as its message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,34 +27,97 @@ pub struct SpecError {
     pub problem: String,
 }
 
-fn wrong(field: &str, problem: impl Display) -> SpecError {
+pub(crate) fn wrong(field: &str, problem: impl Display) -> SpecError {
     SpecError { field: field.to_owned(), problem: problem.to_string() }
 }
 
 /// Checks `spec`, parses its units and applies its defaults.
-pub fn resolve(spec: &SandboxRunSpec) -> Result<ResolvedRun, SpecError> {
-    let image = spec.image.clone().filter(|image| !image.is_empty());
+///
+/// `template` is the one that `spec.template` names. It is ignored if the spec names none.
+pub fn resolve(
+    spec: &SandboxRunSpec,
+    template: Option<&ResolvedTemplate>,
+) -> Result<ResolvedRun, SpecError> {
+    let base = match (spec.image.as_deref(), &spec.template, template) {
+        (Some(image), None, _) if !image.is_empty() => plain(image),
+        (None, Some(_), Some(template)) => template.defaults.clone(),
+        (None, Some(name), None) => return Err(wrong("template", format!("{name} is not ready"))),
+        _ => return Err(wrong("image", "set exactly one of image and template")),
+    };
     ttl_after_finished(spec)?;
-    Ok(ResolvedRun {
-        image: image.ok_or_else(|| wrong("image", "is required, such as python:3-slim"))?,
-        image_pull_secrets: spec.image_pull_secrets.iter().map(|s| s.name.clone()).collect(),
-        command: arguments("command", &spec.command)?,
-        args: arguments("args", &spec.args)?,
-        script: script(spec)?,
+    let script = script(spec)?;
+    let (command, args) = command_line(spec, script.as_ref(), base.command, base.args)?;
+    let env: Vec<_> = spec.env.iter().enumerate().map(variable).collect::<Result<_, _>>()?;
+    let pull_secrets = spec.image_pull_secrets.iter().map(|secret| secret.name.clone());
+    let run = ResolvedRun {
+        image: base.image,
+        template: spec.template.clone(),
+        image_pull_secrets: base.image_pull_secrets.into_iter().chain(pull_secrets).collect(),
+        command,
+        args,
+        script,
         stdin: spec.stdin.clone().unwrap_or_default(),
-        env: spec.env.iter().enumerate().map(variable).collect::<Result<_, _>>()?,
-        working_dir: working_dir(spec)?,
-        run_as_user: user(spec)?,
-        read_only_root: spec.read_only_root,
-        unprivileged: spec.unprivileged,
-        limits: limits(&spec.limits)?,
-        node_selector: spec.node_selector.clone(),
-        tolerations: spec.tolerations.clone(),
-        priority: spec.priority.unwrap_or(0),
-        queue_timeout: amount("queueTimeout", &spec.queue_timeout, bounds::QUEUE_TIMEOUT)?,
+        env: [base.env, env].concat(),
+        working_dir: working_dir(spec)?.or(base.working_dir),
+        run_as_user: count("runAsUser", spec.run_as_user, bounds::RUN_AS_USER)?
+            .or(base.run_as_user),
+        read_only_root: spec.read_only_root.unwrap_or(base.read_only_root),
+        unprivileged: spec.unprivileged.unwrap_or(base.unprivileged),
+        limits: limits("limits", &spec.limits, base.limits)?,
+        node_selector: base.node_selector.into_iter().chain(spec.node_selector.clone()).collect(),
+        tolerations: [base.tolerations, spec.tolerations.clone()].concat(),
+        priority: spec.priority.unwrap_or(base.priority),
+        queue_timeout: queue_timeout(spec)?,
         start_timeout: amount("startTimeout", &spec.start_timeout, bounds::START_TIMEOUT)?
-            .unwrap_or(bounds::DEFAULT_START_TIMEOUT),
-    })
+            .unwrap_or(base.start_timeout),
+    };
+    if run.unprivileged && run.run_as_user == Some(0) {
+        return Err(wrong("runAsUser", "cannot be 0 with unprivileged"));
+    }
+    Ok(run)
+}
+
+/// The defaults of a run that has no template.
+fn plain(image: &str) -> ResolvedRun {
+    ResolvedRun {
+        image: image.to_owned(),
+        template: None,
+        image_pull_secrets: Vec::new(),
+        command: Vec::new(),
+        args: Vec::new(),
+        script: None,
+        stdin: String::new(),
+        env: Vec::new(),
+        working_dir: None,
+        run_as_user: None,
+        read_only_root: false,
+        unprivileged: false,
+        limits: bounds::DEFAULT_LIMITS,
+        node_selector: BTreeMap::new(),
+        tolerations: Vec::new(),
+        priority: 0,
+        queue_timeout: None,
+        start_timeout: bounds::DEFAULT_START_TIMEOUT,
+    }
+}
+
+/// A template's command and args give way to a run's as an image's entrypoint and cmd do.
+fn command_line(
+    spec: &SandboxRunSpec,
+    script: Option<&Script>,
+    default_command: Vec<String>,
+    default_args: Vec<String>,
+) -> Result<(Vec<String>, Vec<String>), SpecError> {
+    let (command, args) = (arguments("command", &spec.command)?, arguments("args", &spec.args)?);
+    if !command.is_empty() || script.is_some_and(|s| !interpreter_line(&s.text).is_empty()) {
+        return Ok((command, args));
+    }
+    Ok((default_command, if args.is_empty() { default_args } else { args }))
+}
+
+/// How long the run may stay `Pending`, which holds while it waits for its template too.
+pub fn queue_timeout(spec: &SandboxRunSpec) -> Result<Option<Duration>, SpecError> {
+    amount("queueTimeout", &spec.queue_timeout, bounds::QUEUE_TIMEOUT)
 }
 
 /// How long to keep the run once it is final. It may change, so it is no part of a resolved run.
@@ -59,18 +125,22 @@ pub fn ttl_after_finished(spec: &SandboxRunSpec) -> Result<Option<Duration>, Spe
     amount("ttlAfterFinished", &spec.ttl_after_finished, bounds::TTL_AFTER_FINISHED)
 }
 
-fn limits(spec: &LimitsSpec) -> Result<Limits, SpecError> {
-    let default = bounds::DEFAULT_LIMITS;
+pub(crate) fn limits(
+    parent: &str,
+    spec: &LimitsSpec,
+    default: Limits,
+) -> Result<Limits, SpecError> {
+    let field = |name| format!("{parent}.{name}");
     Ok(Limits {
-        cpu: amount("limits.cpu", &spec.cpu, bounds::CPU)?.unwrap_or(default.cpu),
-        memory: amount("limits.memory", &spec.memory, bounds::MEMORY)?.unwrap_or(default.memory),
-        timeout: amount("limits.timeout", &spec.timeout, bounds::TIMEOUT)?
+        cpu: amount(&field("cpu"), &spec.cpu, bounds::CPU)?.unwrap_or(default.cpu),
+        memory: amount(&field("memory"), &spec.memory, bounds::MEMORY)?.unwrap_or(default.memory),
+        timeout: amount(&field("timeout"), &spec.timeout, bounds::TIMEOUT)?
             .unwrap_or(default.timeout),
-        cpu_time: amount("limits.cpuTime", &spec.cpu_time, bounds::CPU_TIME)?,
-        processes: count("limits.processes", spec.processes, bounds::PROCESSES)?
+        cpu_time: amount(&field("cpuTime"), &spec.cpu_time, bounds::CPU_TIME)?.or(default.cpu_time),
+        processes: count(&field("processes"), spec.processes, bounds::PROCESSES)?
             .unwrap_or(default.processes),
-        disk: amount("limits.disk", &spec.disk, bounds::DISK)?.unwrap_or(default.disk),
-        output: amount("limits.output", &spec.output, bounds::OUTPUT)?.unwrap_or(default.output),
+        disk: amount(&field("disk"), &spec.disk, bounds::DISK)?.unwrap_or(default.disk),
+        output: amount(&field("output"), &spec.output, bounds::OUTPUT)?.unwrap_or(default.output),
     })
 }
 
@@ -82,7 +152,11 @@ where
     within(field, given.parse().map_err(|error| wrong(field, error))?, range).map(Some)
 }
 
-fn count(field: &str, given: Option<i64>, range: Range<i64>) -> Result<Option<u32>, SpecError> {
+pub(crate) fn count(
+    field: &str,
+    given: Option<i64>,
+    range: Range<i64>,
+) -> Result<Option<u32>, SpecError> {
     let Some(given) = given else { return Ok(None) };
     u32::try_from(within(field, given, range)?).map(Some).map_err(|error| wrong(field, error))
 }
@@ -93,13 +167,6 @@ fn within<T: Ord + Display>(field: &str, value: T, range: Range<T>) -> Result<T,
         return Err(wrong(field, format!("must be from {min} to {max}, not {value}")));
     }
     Ok(value)
-}
-
-fn user(spec: &SandboxRunSpec) -> Result<Option<u32>, SpecError> {
-    match count("runAsUser", spec.run_as_user, bounds::RUN_AS_USER)? {
-        Some(0) if spec.unprivileged => Err(wrong("runAsUser", "cannot be 0 with unprivileged")),
-        user => Ok(user),
-    }
 }
 
 fn working_dir(spec: &SandboxRunSpec) -> Result<Option<String>, SpecError> {
@@ -124,9 +191,14 @@ fn script(spec: &SandboxRunSpec) -> Result<Option<Script>, SpecError> {
     }
     Ok(Some(Script {
         name: name.to_owned(),
-        text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+        text: clean_script(text),
         args: arguments("scriptArgs", &spec.script_args)?,
     }))
+}
+
+/// Takes out what an editor on Windows puts in.
+pub(crate) fn clean_script(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }
 
 fn arguments(field: &str, given: &[String]) -> Result<Vec<String>, SpecError> {

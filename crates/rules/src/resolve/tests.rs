@@ -5,7 +5,7 @@ use super::*;
 
 fn resolved(mut spec: Value) -> Result<ResolvedRun, SpecError> {
     spec.as_object_mut().unwrap().entry("image").or_insert(json!("busybox"));
-    resolve(&serde_json::from_value(spec).unwrap())
+    resolve(&serde_json::from_value(spec).unwrap(), None)
 }
 
 #[test]
@@ -45,7 +45,9 @@ fn stdin_is_data_and_stays_as_it_is() {
 fn a_wrong_spec_is_refused_with_the_name_of_the_field() {
     let key = json!({"name": "n", "key": "k"});
     for (spec, expected) in [
-        (json!({"image": null}), "spec.image: is required"),
+        (json!({"image": null}), "spec.image: set exactly one"),
+        (json!({"template": "both"}), "spec.image: set exactly one"),
+        (json!({"image": null, "template": "t"}), "spec.template: t is not ready"),
         (json!({"limits": {"memory": "512m"}}), "spec.limits.memory: the suffix m"),
         (json!({"limits": {"memory": 512}}), "spec.limits.memory: must be from 16Mi to 256Gi"),
         (json!({"limits": {"cpu": true}}), "spec.limits.cpu: must be a number of cores"),
