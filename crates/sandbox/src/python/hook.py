@@ -1,12 +1,18 @@
 """Holds a Python interpreter at the end of its start-up until its script arrives.
 
 It runs as `sitecustomize`, before the interpreter opens the script. So the interpreter itself runs
-that script, and `__main__`, tracebacks, exit codes and shutdown are its own doing. The hook imports
-only what start-up has imported already, and removes its traces.
+that script, and `__main__`, tracebacks, exit codes and shutdown are its own doing. With nothing to
+preload, the hook imports only what start-up has imported already. It removes its traces.
 """
 
 import os
 import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from random import Random
+    from typing import Any
 
 # The agent replaces this line.
 PRELOAD: "list[str]" = []
@@ -15,7 +21,7 @@ READY = b"\0sandboxrun-warm\0"
 
 def vanish() -> bool:
     """Undoes what it took to run this hook. Returns whether the image has a hook of its own."""
-    folder = os.path.dirname(__file__)
+    folder = __file__.rpartition(os.sep)[0]
     sys.path.remove(folder)
     sys.path_importer_cache.pop(folder, None)
     _, given, original = os.environ["PYTHONPATH"].partition(os.pathsep)
@@ -33,23 +39,62 @@ def vanish() -> bool:
     return True
 
 
-def preload() -> "set[str]":
-    """Returns the variables that the modules looked at: a run that sets one needs a new import."""
+def observe(owner: type, method: str, note: "Callable[..., object]") -> "Callable[[], None]":
+    """Passes the arguments of each call to `note` as well. Returns what undoes that."""
+    original = getattr(owner, method)
+
+    def observed(*arguments: object, **keywords: object) -> object:
+        note(*arguments, **keywords)
+        return original(*arguments, **keywords)
+
+    setattr(owner, method, observed)
+    return lambda: setattr(owner, method, original)
+
+
+def preload() -> "tuple[set[str], list[Random]]":
+    """Imports the modules, and returns two things about them.
+
+    The variables that they read or set: a run that sets one needs a new import. And the
+    generators that they made without a seed: one with a seed must keep its sequence.
+    """
     consulted: set[str] = set()
-    environ = type(os.environ)
-    look_up = environ.__getitem__
+    unseeded: dict[Random, bool] = {}
+    if not PRELOAD:
+        return consulted, []
+    import random
 
-    def watch(self: "os._Environ[str]", key: str) -> str:
+    def note_variable(_environ: object, key: str, *_value: object) -> None:
         consulted.add(os.fsdecode(key))
-        return look_up(self, key)
 
-    setattr(environ, "__getitem__", watch)  # noqa: B010
-    try:
-        for name in PRELOAD:
-            __import__(name)
-    finally:
-        setattr(environ, "__getitem__", look_up)  # noqa: B010
-    return consulted
+    def note_seed(generator: "Random", a: object = None, version: int = 2) -> None:
+        unseeded[generator] = a is None
+
+    def note_state(generator: "Random", state: object) -> None:
+        unseeded[generator] = False
+
+    undo = [
+        observe(type(os.environ), "__getitem__", note_variable),
+        observe(type(os.environ), "__setitem__", note_variable),
+        observe(random.Random, "seed", note_seed),
+        observe(random.Random, "setstate", note_state),
+    ]
+    for name in PRELOAD:
+        __import__(name)
+    for step in undo:
+        step()
+    return consulted, [generator for generator in unseeded if unseeded[generator]]
+
+
+def unseeded_numpy_generators() -> "list[Any]":
+    """Those whose seed came from the system, which gives 128 bits. People write shorter ones."""
+    base = getattr(sys.modules.get("numpy.random"), "BitGenerator", None)
+    if base is None:
+        return []
+    import gc
+
+    found = [item for item in gc.get_objects() if issubclass(type(item), base)]
+    seeds = [getattr(item._seed_seq, "entropy", None) for item in found]
+    return [found[at] for at, seed in enumerate(seeds) if isinstance(seed, int) and seed >> 80]
 
 
 def read_exactly(count: int) -> bytes:
@@ -75,8 +120,12 @@ def wait_for_script(consulted: "set[str]") -> None:
         os.environ[name] = value
 
 
-def reseed() -> None:
+def reseed(generators: "list[Random]", numpy_generators: "list[Any]") -> None:
     """Generators that were seeded before the snapshot would be the same in every clone."""
+    for generator in generators:
+        generator.seed()
+    for bits in numpy_generators:
+        bits.state = type(bits)().state
     loaded = sys.modules.get
     if random := loaded("random"):
         random.seed()
@@ -86,19 +135,27 @@ def reseed() -> None:
         torch.seed()
     if ssl := loaded("_ssl"):
         ssl.RAND_add(os.urandom(48), 48)
+    if uuid := loaded("uuid"):
+        vars(uuid)["_node"] = None
     if tempfile := loaded("tempfile"):
         vars(tempfile)["_name_sequence"] = None
     if process := loaded("multiprocessing.process"):
         process.current_process().authkey = os.urandom(32)
 
 
+def hold() -> None:
+    consulted, generators = preload()
+    numpy_generators = unseeded_numpy_generators()
+    wait_for_script(consulted)
+    reseed(generators, numpy_generators)
+
+
 try:
     image_has_hook = vanish()
-    wait_for_script(preload())
-    reseed()
+    hold()
 except BaseException:
     # Start-up would print one line and carry on.
-    sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+    sys.excepthook(*sys.exc_info())
     sys.stderr.flush()
     os._exit(1)
 if not image_has_hook:
