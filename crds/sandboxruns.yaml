@@ -740,9 +740,12 @@ spec:
                     minimum: 0.0
                     type: integer
                   peakMemoryBytes:
-                    description: The most memory held at one time, in bytes.
+                    description: >-
+                      The most memory held at one time, in bytes. Absent if the guest did not report
+                      it.
                     format: int64
                     minimum: 0.0
+                    nullable: true
                     type: integer
                   wallMillis:
                     description: Wall-clock time from its start to its end, in milliseconds.

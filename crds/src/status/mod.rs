@@ -105,8 +105,9 @@ pub struct Usage {
     pub wall_millis: u64,
     /// CPU time, in milliseconds.
     pub cpu_millis: u64,
-    /// The most memory held at one time, in bytes.
-    pub peak_memory_bytes: u64,
+    /// The most memory held at one time, in bytes. Absent if the guest did not report it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_memory_bytes: Option<u64>,
 }
 
 impl SandboxRun {
