@@ -23,7 +23,7 @@ logLevel: info
 listenAddress: 0.0.0.0
 
 crds:
-  # The CRD is upgraded with the release, and is kept, with every run, when it is uninstalled.
+  # The CRDs are upgraded with the release, and kept, with their objects, when it is uninstalled.
   install: true
 
 controller:

@@ -27,6 +27,7 @@ pub async fn lead(client: Client, options: &Options, listener: Listener, mandate
     let (notices, notice_queue) = mpsc::channel(events::QUEUED_EVENTS);
     let mut tasks = JoinSet::new();
     tasks.spawn(watches::runs(client.clone(), inputs.clone()));
+    tasks.spawn(watches::templates(client.clone(), inputs.clone()));
     tasks.spawn(watches::nodes(client.clone(), inputs.clone()));
     tasks.spawn(watches::leases(client.clone(), options.namespace.clone(), inputs.clone()));
     tasks.spawn(links::serve(listener, links::Reviewer::new(client.clone(), options), link_events));
@@ -34,20 +35,20 @@ pub async fn lead(client: Client, options: &Options, listener: Listener, mandate
 
     let writer = Writer::new(client, options.namespace.clone(), inputs);
     let mut cluster = Cluster::new(Now::read());
-    let mut grant_queues = HashMap::new();
+    let mut outboxes = HashMap::new();
     let mut batch = Vec::new();
     loop {
         let wake = cluster.next_wake().unwrap_or_else(|| Instant::now() + LONGEST_SLEEP);
         tokio::select! {
             _ = input_queue.recv_many(&mut batch, QUEUED_INPUTS) => {}
             Some(event) = link_queue.recv() => batch.push(match event {
-                LinkEvent::Opened { link, hello, grants } => {
-                    grant_queues.insert(link, grants);
+                LinkEvent::Opened { link, hello, sender } => {
+                    outboxes.insert(link, sender);
                     Input::Hello { link, hello }
                 }
                 LinkEvent::Said { link, node, message } => Input::Said { link, node, message },
                 LinkEvent::Closed { link, node } => {
-                    grant_queues.remove(&link);
+                    outboxes.remove(&link);
                     Input::LinkClosed { link, node }
                 }
             }),
@@ -76,11 +77,17 @@ pub async fn lead(client: Client, options: &Options, listener: Listener, mandate
                 Action::DeleteLease { name, resource_version } => {
                     tasks.spawn(writer.clone().delete_lease(name, resource_version));
                 }
-                Action::Grant { link, grant } => {
-                    // If the link has just closed, the agent's next hello leaves the run out.
-                    let _ = grant_queues.get(&link).map(|queue| queue.send(grant));
+                Action::WriteTemplate(write) => {
+                    drop(tasks.spawn(writer.clone().write_template(*write)))
                 }
-                Action::CloseLink(link) => drop(grant_queues.remove(&link)),
+                Action::ReadPullSecrets { uid, namespace, names } => {
+                    tasks.spawn(writer.clone().read_pull_secrets(uid, namespace, names));
+                }
+                Action::Send { link, message } => {
+                    // If the link has just closed, what follows the agent's next hello repairs that.
+                    let _ = outboxes.get(&link).map(|queue| queue.send(message));
+                }
+                Action::CloseLink(link) => drop(outboxes.remove(&link)),
                 Action::Announce(notice) => {
                     if let Err(dropped) = notices.try_send(notice) {
                         let notice = dropped.into_inner();

@@ -1,4 +1,4 @@
-//! Watches of runs, nodes and Leases. Each object is cut down to a view before it is queued.
+//! Watches of runs, templates, nodes and Leases. Each object is cut down to a view before it is queued.
 
 use std::collections::HashSet;
 use std::fmt::Debug;
@@ -11,12 +11,12 @@ use kube::api::{ApiResource, DynamicObject};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
-use sandboxrun_crds::SandboxRun;
+use sandboxrun_crds::{SandboxRun, SandboxTemplate};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::Sender;
 use tracing::warn;
 
-use crate::cluster::{Input, LeaseView, RunView, Watched};
+use crate::cluster::{Input, LeaseView, RunView, TemplateView, Watched};
 
 /// A page is held whole, and one run can be over a megabyte.
 const PAGE_SIZE: u32 = 100;
@@ -29,6 +29,13 @@ pub async fn runs(client: Client, inputs: Sender<Input>) {
     let uid = |run: &DynamicObject| run.uid().unwrap_or_default();
     let seen = |run| Input::Run(Box::new(RunView::of(run)));
     follow(api, Watched::Runs, uid, seen, Input::RunGone, inputs).await;
+}
+
+pub async fn templates(client: Client, inputs: Sender<Input>) {
+    let api = Api::<DynamicObject>::all_with(client, &ApiResource::erase::<SandboxTemplate>(&()));
+    let uid = |template: &DynamicObject| template.uid().unwrap_or_default();
+    let seen = |template| Input::Template(Box::new(TemplateView::of(template)));
+    follow(api, Watched::Templates, uid, seen, Input::TemplateGone, inputs).await;
 }
 
 pub async fn nodes(client: Client, inputs: Sender<Input>) {

@@ -6,15 +6,16 @@ use std::time::Instant;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::core::Request;
 use kube::{Api, Client, Resource};
 use sandboxrun_crds::names::KVM_LABEL;
-use sandboxrun_crds::{Outcome, Reason, SandboxRun};
-use sandboxrun_rpc::{Grant, GrantId};
+use sandboxrun_crds::{Outcome, Reason, SandboxRun, SandboxTemplate};
+use sandboxrun_rpc::{Grant, GrantId, TemplateOrder};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Sender;
 use tracing::{debug, info, warn};
 
-use crate::cluster::{Change, Input, Setback, Write, Written};
+use crate::cluster::{Change, Input, ObjectId, Setback, TemplateWrite, Write, Written};
 use crate::references::References;
 use crate::request::{RequestError, bounded};
 
@@ -52,10 +53,11 @@ impl Writer {
         };
         debug!(%run, change = ?write.change, ?written);
         let _ = self.inputs.send(Input::Written { uid: uid.clone(), written }).await;
-        if let (Ok(bound), Change::Bind(_, id), Written::Stored) = (result, &write.change, written)
+        if let (Ok(bound), Change::Bind(_, id, served), Written::Stored) =
+            (result, &write.change, written)
         {
             // The answer has the whole spec, which the cache does not.
-            let grant = self.prepare(bound, *id, began).await;
+            let grant = self.prepare(bound, *id, served.as_deref(), began).await;
             let _ = self.inputs.send(Input::Prepared { uid, grant }).await;
         }
     }
@@ -69,6 +71,7 @@ impl Writer {
         &self,
         bound: Value,
         id: GrantId,
+        served: Option<&TemplateOrder>,
         bound_at: Instant,
     ) -> Result<Box<Grant>, Setback> {
         let invalid = |problem: &dyn Display| {
@@ -78,7 +81,11 @@ impl Writer {
         let SandboxRun { metadata, spec, status } =
             serde_json::from_value(bound).map_err(|error| invalid(&error))?;
         let namespace = metadata.namespace.unwrap_or_default();
-        let mut run = sandboxrun_rules::resolve(&spec).map_err(|error| invalid(&error))?;
+        let mut run = sandboxrun_rules::resolve(&spec, served.map(|served| &served.template))
+            .map_err(|error| invalid(&error))?;
+        if served.is_some() {
+            run.image_pull_secrets.clear();
+        }
         let pull_secrets = self.references.fill_in(&namespace, &mut run).await?;
         Ok(Box::new(Grant {
             id,
@@ -91,7 +98,29 @@ impl Writer {
             start_within: run.start_timeout.to_std().saturating_sub(bound_at.elapsed()),
             run,
             pull_secrets,
+            template: served.cloned(),
         }))
+    }
+
+    /// A write that fails is made again by a later round, which still sees the old status.
+    pub async fn write_template(
+        self,
+        TemplateWrite { template, resource_version, status }: TemplateWrite,
+    ) {
+        let requests = Request::new(SandboxTemplate::url_path(&(), Some(&template.namespace)));
+        let write = async {
+            let request =
+                guarded_patch(&requests, &template, &resource_version, "/status", json!(status))?;
+            self.client.request::<Value>(request).await
+        };
+        if let Some(error) = bounded(write).await.err().filter(|error| !error.is_outdated()) {
+            warn!(%template, "cannot write the template's status: {error}");
+        }
+    }
+
+    pub async fn read_pull_secrets(self, uid: String, namespace: String, names: Vec<String>) {
+        let found = self.references.pull_secrets(&namespace, &names).await;
+        let _ = self.inputs.send(Input::PullSecrets { uid, names, found }).await;
     }
 
     pub async fn unlabel(self, node: String) {
@@ -113,25 +142,35 @@ impl Writer {
 
 fn request(write: &Write) -> kube::Result<axum::http::Request<Vec<u8>>> {
     let Write { run, resource_version, change } = write;
-    let requests = kube::core::Request::new(SandboxRun::url_path(&(), Some(&run.namespace)));
+    let requests = Request::new(SandboxRun::url_path(&(), Some(&run.namespace)));
     let (path, value) = match change {
-        Change::Bind(status, _) | Change::Status(status) => ("/status", json!(status)),
+        Change::Bind(status, ..) | Change::Status(status) => ("/status", json!(status)),
         Change::ObservedGeneration(generation) => ("/status/observedGeneration", json!(generation)),
         Change::Delete => {
             let params = unchanged_since(Some(&run.uid), resource_version);
             return requests.delete(&run.name, &params).map_err(kube::Error::BuildRequest);
         }
     };
-    // A JSON patch, because a merge patch of a status ignores a wrong UID.
+    guarded_patch(&requests, run, resource_version, path, value)
+}
+
+/// A JSON patch, because a merge patch of a status ignores a wrong UID.
+fn guarded_patch(
+    requests: &Request,
+    object: &ObjectId,
+    resource_version: &str,
+    path: &str,
+    value: Value,
+) -> kube::Result<axum::http::Request<Vec<u8>>> {
     let operations = json!([
-        {"op": "test", "path": "/metadata/uid", "value": run.uid},
+        {"op": "test", "path": "/metadata/uid", "value": object.uid},
         {"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version},
         {"op": "add", "path": path, "value": value},
     ]);
     let patch =
         Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
     requests
-        .patch_subresource("status", &run.name, &params(), &patch)
+        .patch_subresource("status", &object.name, &params(), &patch)
         .map_err(kube::Error::BuildRequest)
 }
 

@@ -15,12 +15,18 @@ def render(**values):
     return {(item["kind"], item["metadata"]["name"]): item for item in documents if item}
 
 
-def test_the_chart_passes_lint_and_carries_the_generated_crd():
+def test_the_chart_passes_lint_and_carries_the_generated_crds():
     helm("lint", "--strict", str(CHART))
-    generated = yaml.safe_load((CHECKOUT / "crds/sandboxruns.yaml").read_text())
-    key = ("CustomResourceDefinition", "sandboxruns.sandboxrun.dev")
-    assert render()[key]["spec"] == generated["spec"]
-    assert key not in render(crds={"install": False})
+    generated = [yaml.safe_load(path.read_text()) for path in (CHECKOUT / "crds").glob("*.yaml")]
+    expected = {crd["metadata"]["name"]: crd["spec"] for crd in generated}
+
+    def definitions(objects):
+        crds = (item for item in objects.values() if item["kind"] == "CustomResourceDefinition")
+        return {crd["metadata"]["name"]: crd["spec"] for crd in crds}
+
+    assert expected
+    assert definitions(render()) == expected
+    assert not definitions(render(crds={"install": False}))
 
 
 def test_values_reach_the_agent_as_they_were_written():

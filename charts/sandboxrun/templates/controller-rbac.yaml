@@ -15,7 +15,10 @@ rules:
     resources: [sandboxruns]
     verbs: [list, watch, delete]
   - apiGroups: [sandboxrun.dev]
-    resources: [sandboxruns/status]
+    resources: [sandboxtemplates]
+    verbs: [list, watch]
+  - apiGroups: [sandboxrun.dev]
+    resources: [sandboxruns/status, sandboxtemplates/status]
     verbs: [patch]
   # patch takes the KVM label off a node whose agent is gone.
   - apiGroups: [""]

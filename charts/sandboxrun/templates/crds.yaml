@@ -1,5 +1,7 @@
 {{- if .Values.crds.install }}
-{{- $crd := .Files.Get "files/sandboxruns.yaml" | fromYaml }}
 {{- $keep := dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep")) }}
-{{- toYaml (merge $crd $keep) }}
+{{- range $path, $_ := .Files.Glob "files/*.yaml" }}
+---
+{{ merge ($.Files.Get $path | fromYaml) $keep | toYaml }}
+{{- end }}
 {{- end }}

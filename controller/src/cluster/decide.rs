@@ -34,6 +34,7 @@ impl Cluster {
                 self.set_wake(&uid, None);
                 self.touched.push(uid);
             }
+            self.tend_templates(now);
             self.touched.extend(self.scheduler.refresh_explanations());
             loop {
                 self.place(now);
@@ -110,16 +111,22 @@ impl Cluster {
         let stored = run.view.live().map(|live| &live.status);
         let observed_generation = Some(run.view.generation);
         let status = || Some(SandboxRunStatus { observed_generation, ..stored?.clone() });
+        let standing = self.standing(run, now);
+        let mut explanation = || match &run.seat {
+            Seat::Queued(ticket) => self.scheduler.explanation(ticket).cloned(),
+            Seat::None if run.basis.is_none() => self.templates.explain_wait(&run.view),
+            Seat::None | Seat::On { .. } => None,
+        };
         let urgent = |status| Move::Urgent(Change::Status(Box::new(status)));
-        Some(match steps::next(&run.view, self.standing(run, now), now.wall) {
+        Some(match steps::next(&run.view, standing, now.wall) {
             Step::Delete => Move::Background(Change::Delete),
             Step::ObserveGeneration => {
                 Move::Background(Change::ObservedGeneration(run.view.generation))
             }
             Step::Requeue(why) => urgent(status()?.pending(Reason::Requeued, &why, now.wall)),
             Step::Finish(mut outcome) => {
-                if let (Reason::QueueTimeout, Seat::Queued(ticket)) = (outcome.reason, &run.seat)
-                    && let Some(why) = self.scheduler.explanation(ticket)
+                if outcome.reason == Reason::QueueTimeout
+                    && let Some(why) = explanation()
                 {
                     outcome.message = format!("{}; {}", outcome.message, why.message);
                 }
@@ -134,9 +141,13 @@ impl Cluster {
                     self.touched.push(uid.clone());
                     return None;
                 };
-                let bound = status()?.scheduled(node, journal, run.view.plan()?.limits, now.wall);
+                let bound = status()?.scheduled(node, journal, run.plan()?.limits, now.wall);
                 self.grants += 1;
-                Move::Urgent(Change::Bind(Box::new(bound), GrantId(self.grants)))
+                Move::Urgent(Change::Bind(
+                    Box::new(bound),
+                    GrantId(self.grants),
+                    run.basis.as_ref().map(|basis| basis.served.clone()),
+                ))
             }
             Step::Rest(until) => {
                 let deadline = until.map(|time| now.instant + now.until(time).min(LONGEST_REST));
@@ -149,17 +160,17 @@ impl Cluster {
                     }
                     // Its backoff ended while it waited for this turn.
                     Seat::None if run.wants_a_node(now) => also(now.instant),
-                    Seat::Queued(_) if now.instant < explain_at => also(explain_at),
-                    Seat::Queued(ticket) => {
-                        let Explanation { reason, message } = self.scheduler.explanation(ticket)?;
-                        let explained = status()?.pending(*reason, message, now.wall);
-                        if Some(&explained) == stored {
-                            Move::Rest(deadline)
-                        } else {
+                    Seat::On { .. } => Move::Rest(deadline),
+                    _ if stored.is_none() => Move::Rest(deadline),
+                    _ if now.instant < explain_at => also(explain_at),
+                    _ => explanation()
+                        .and_then(|Explanation { reason, message }| {
+                            Some(status()?.pending(reason, &message, now.wall))
+                        })
+                        .filter(|explained| Some(explained) != stored)
+                        .map_or(Move::Rest(deadline), |explained| {
                             Move::Background(Change::Status(Box::new(explained)))
-                        }
-                    }
-                    Seat::None | Seat::On { .. } => Move::Rest(deadline),
+                        }),
                 }
             }
         })
@@ -170,7 +181,7 @@ impl Cluster {
         let is_bind = matches!(change, Change::Bind(..));
         if is_bind {
             run.setback = None;
-        } else if matches!(run.seat, Seat::Queued(_)) {
+        } else if !matches!(run.seat, Seat::On { .. }) {
             run.explain.lengthen(now.instant);
         }
         let resource_version = run.view.resource_version.clone();

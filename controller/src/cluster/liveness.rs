@@ -189,7 +189,10 @@ impl Cluster {
                     cleanups.push(cleanup);
                 }
             }
-            let remains = node.is_some() || agent.lease.is_some() || state.link.is_some();
+            let remains = node.is_some()
+                || agent.lease.is_some()
+                || state.link.is_some()
+                || state.builds != Default::default();
             remains || !agent.lost || !state.runs.is_empty()
         });
         self.actions.extend(cleanups);

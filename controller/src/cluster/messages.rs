@@ -1,14 +1,15 @@
 //! What goes into the cluster's picture, and what comes out.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use sandboxrun_crds::{Outcome, SandboxRunStatus};
-use sandboxrun_rpc::{Grant, GrantId, Hello, ToController};
+use sandboxrun_rpc::{Grant, GrantId, Hello, PullSecret, TemplateOrder, ToAgent, ToController};
 use sandboxrun_rules::placement::Node;
 
-use super::view::RunRef;
-use super::{LeaseView, Notice, RunView};
+use super::view::ObjectId;
+use super::{LeaseView, Notice, RunView, TemplateView, TemplateWrite};
 
 /// One moment on both clocks. Statuses need the wall clock; judging a silence must not use it.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +36,7 @@ pub struct LinkId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watched {
     Runs,
+    Templates,
     Nodes,
     Leases,
 }
@@ -45,6 +47,15 @@ pub enum Input {
     Run(Box<RunView>),
     /// By UID.
     RunGone(String),
+    Template(Box<TemplateView>),
+    /// By UID.
+    TemplateGone(String),
+    /// Follows each [`Action::ReadPullSecrets`].
+    PullSecrets {
+        uid: String,
+        names: Vec<String>,
+        found: Result<Vec<PullSecret>, Setback>,
+    },
     Node {
         name: String,
         node: Option<Node>,
@@ -96,24 +107,39 @@ pub enum Setback {
 #[derive(Debug)]
 pub enum Action {
     Write(Write),
-    Grant { link: LinkId, grant: Box<Grant> },
+    WriteTemplate(Box<TemplateWrite>),
+    /// For the template with this UID.
+    ReadPullSecrets {
+        uid: String,
+        namespace: String,
+        names: Vec<String>,
+    },
+    Send {
+        link: LinkId,
+        message: ToAgent,
+    },
     CloseLink(LinkId),
     Announce(Notice),
-    Unlabel { node: String },
-    DeleteLease { name: String, resource_version: String },
+    Unlabel {
+        node: String,
+    },
+    DeleteLease {
+        name: String,
+        resource_version: String,
+    },
 }
 
 /// A change to a run, to be made only if the run is still at this version.
 #[derive(Debug)]
 pub struct Write {
-    pub run: RunRef,
+    pub run: ObjectId,
     pub resource_version: String,
     pub change: Change,
 }
 
 #[derive(Debug)]
 pub enum Change {
-    Bind(Box<SandboxRunStatus>, GrantId),
+    Bind(Box<SandboxRunStatus>, GrantId, Option<Arc<TemplateOrder>>),
     Status(Box<SandboxRunStatus>),
     ObservedGeneration(i64),
     Delete,

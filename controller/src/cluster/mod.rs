@@ -6,6 +6,7 @@
 //! - `view`: what is kept of a run. `steps`: what one run needs next, as a pure function.
 //! - `runs`: each run's place in the queue and its one write at a time. `decide` drives them.
 //! - `nodes`: links, and which runs each agent holds. `liveness`: when an agent counts as lost.
+//! - `templates`: revisions, the nodes that build them, pools and their status.
 //! - `notices`: the events that a change deserves.
 
 mod decide;
@@ -15,6 +16,7 @@ mod nodes;
 mod notices;
 mod runs;
 mod steps;
+mod templates;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -27,7 +29,8 @@ use sandboxrun_rules::placement::Scheduler;
 pub use self::liveness::LeaseView;
 pub use self::messages::{Action, Change, Input, LinkId, Now, Setback, Watched, Write, Written};
 pub use self::notices::Notice;
-pub use self::view::RunView;
+pub use self::templates::{TemplateView, TemplateWrite};
+pub use self::view::{ObjectId, RunView};
 
 type Uid = String;
 
@@ -38,6 +41,7 @@ pub struct Cluster {
     runs: HashMap<Uid, runs::Run>,
     nodes: BTreeMap<String, nodes::NodeState>,
     scheduler: Scheduler<Uid>,
+    templates: templates::Templates,
     contact: liveness::Contact,
     /// Runs whose place in the queue or on a node may be out of date, in order of arrival.
     touched: Vec<Uid>,
@@ -59,10 +63,11 @@ impl Cluster {
     pub fn new(now: Now) -> Self {
         Self {
             began: now.instant,
-            unlisted: vec![Watched::Runs, Watched::Nodes, Watched::Leases],
+            unlisted: vec![Watched::Runs, Watched::Templates, Watched::Nodes, Watched::Leases],
             runs: HashMap::new(),
             nodes: BTreeMap::new(),
             scheduler: Scheduler::default(),
+            templates: templates::Templates::new(now),
             contact: liveness::Contact::new(now),
             touched: Vec::new(),
             urgent: Lane::default(),
@@ -82,6 +87,11 @@ impl Cluster {
             Input::Written { uid, written } => self.finish_write(uid, written, now),
             Input::Prepared { uid, grant } => self.grant(uid, grant),
             Input::Node { name, node } => self.see_node(&name, node, now),
+            Input::Template(view) => self.see_template(*view, now),
+            Input::TemplateGone(uid) => self.forget_template(&uid),
+            Input::PullSecrets { uid, names, found } => {
+                self.see_pull_secrets(&uid, &names, found, now)
+            }
             Input::Lease(lease) => self.see_lease(lease, now),
             Input::LeaseGone(name) => self.forget_lease(&name),
             Input::Hello { link, hello } => self.open_link(link, hello, now),
@@ -92,6 +102,12 @@ impl Cluster {
 
     /// When to decide again, even if nothing is observed.
     pub fn next_wake(&self) -> Option<Instant> {
-        self.timers.first().map(|(at, _)| *at)
+        self.timers
+            .first()
+            .map(|(at, _)| *at)
+            .into_iter()
+            .chain(self.templates.next_round())
+            .min()
+            .filter(|_| self.unlisted.is_empty())
     }
 }

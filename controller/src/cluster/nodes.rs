@@ -4,12 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 
 use sandboxrun_crds::{Bytes, Millicores, Resources};
 use sandboxrun_rpc::message::MAX_OFFERED_IMAGES;
-use sandboxrun_rpc::{Grant, GrantId, HandBack, Hello, Offer, ToController};
+use sandboxrun_rpc::{Grant, GrantId, HandBack, Hello, Offer, ToAgent, ToController};
 use sandboxrun_rules::placement::Agent;
 
 use super::liveness::Liveness;
 use super::runs::{Run, Seat};
 use super::steps::Standing;
+use super::templates::Shelf;
 use super::{Action, Cluster, LinkId, Now, Setback, Uid};
 
 pub(super) struct NodeState {
@@ -20,10 +21,13 @@ pub(super) struct NodeState {
     pub liveness: Liveness,
     /// The runs that are seated here.
     pub runs: BTreeSet<Uid>,
+    /// What the ledger holds for the templates that are being built here.
+    pub builds: Resources,
 }
 
 pub(super) struct OpenLink {
-    id: LinkId,
+    pub id: LinkId,
+    pub shelf: Shelf,
     journal_id: String,
     offer: Offer,
     /// With its grant, if that went down this link.
@@ -50,6 +54,7 @@ impl Cluster {
             newest_link: None,
             liveness: Liveness::new(now),
             runs: BTreeSet::new(),
+            builds: Resources::default(),
         })
     }
 
@@ -61,7 +66,8 @@ impl Cluster {
         }
         state.newest_link = Some(id);
         let held = held.into_iter().map(|uid| (uid, None)).collect();
-        let replaced = state.link.replace(OpenLink { id, journal_id, offer, held });
+        let replaced =
+            state.link.replace(OpenLink { id, shelf: Shelf::new(now), journal_id, offer, held });
         self.actions.extend(replaced.map(|link| Action::CloseLink(link.id)));
         self.update_agent(&node_name);
         self.touch_runs_on(&node_name);
@@ -82,6 +88,11 @@ impl Cluster {
         match message {
             ToController::Offer(offer) => {
                 link.offer = offer;
+                self.update_agent(node);
+            }
+            ToController::Template(report) => {
+                link.shelf.hear(report);
+                self.templates.hurry();
                 self.update_agent(node);
             }
             ToController::HandBack(HandBack { uid, grant, why }) => {
@@ -111,7 +122,11 @@ impl Cluster {
                 .and_then(|state| state.link.as_mut())
                 .ok_or_else(|| Setback::Requeue("its agent stopped taking runs".into()))?;
             link.held.insert(uid.clone(), Some(grant.id));
-            self.actions.push(Action::Grant { link: link.id, grant });
+            if let Some(order) = &grant.template {
+                link.shelf.expect(&order.key);
+                self.templates.hurry();
+            }
+            self.actions.push(Action::Send { link: link.id, message: ToAgent::Grant(grant) });
             Ok(())
         });
         run.setback = sent.err();
@@ -120,7 +135,10 @@ impl Cluster {
 
     pub(super) fn standing(&self, run: &Run, now: Now) -> Standing {
         let Seat::On { node, bound, .. } = &run.seat else {
-            return Standing::Waiting { since: run.waiting_since };
+            return match run.basis.as_ref().map(|basis| &basis.plan) {
+                Some(Err(problem)) => Standing::Unresolvable(problem.clone()),
+                _ => Standing::Waiting { since: run.waiting_since },
+            };
         };
         let Some(state) = self.nodes.get(node).filter(|_| *bound) else { return Standing::Placed };
         if let Some(setback) = &run.setback {
@@ -139,11 +157,13 @@ impl Cluster {
 
     pub(super) fn update_agent(&mut self, node: &str) {
         let agent = self.nodes.get(node).and_then(|state| {
-            let Offer { cpu_millis, memory_bytes, images, .. } = &state.link.as_ref()?.offer;
+            let link = state.link.as_ref()?;
+            let Offer { cpu_millis, memory_bytes, images, .. } = &link.offer;
             Some(Agent {
                 accepting: state.open_journal().is_some(),
                 capacity: Resources { cpu: Millicores(*cpu_millis), memory: Bytes(*memory_bytes) },
                 images: images.iter().take(MAX_OFFERED_IMAGES).cloned().collect(),
+                templates: link.shelf.stock(),
             })
         });
         self.scheduler.set_agent(node, agent);

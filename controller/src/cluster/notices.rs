@@ -3,11 +3,11 @@
 
 use sandboxrun_crds::{Phase, Reason};
 
-use super::view::{RunRef, RunView, Stage};
+use super::view::{ObjectId, RunView, Stage};
 
 #[derive(Debug)]
 pub struct Notice {
-    pub run: RunRef,
+    pub run: ObjectId,
     pub warning: bool,
     pub reason: String,
     pub message: String,

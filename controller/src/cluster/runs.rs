@@ -10,7 +10,8 @@ use sandboxrun_crds::Resources;
 use sandboxrun_rules::placement::{self, Ticket};
 
 use super::steps::later;
-use super::view::Stage;
+use super::templates::Basis;
+use super::view::{Plan, Stage};
 use super::{Action, Cluster, Now, RunView, Setback, Uid, Written, notices};
 
 /// A run that waits for less than this gets no `Pending` status.
@@ -21,6 +22,8 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 pub(super) struct Run {
     pub view: RunView,
+    /// For a run of a template: the revision that it would get.
+    pub basis: Option<Basis>,
     pub seat: Seat,
     pub writing: Option<Writing>,
     /// The bind is stored, and its grant is being put together.
@@ -77,6 +80,7 @@ impl Run {
         Self {
             waiting_since: later(view.created, CREATION_PRECISION).min(now.wall),
             view,
+            basis: None,
             seat: Seat::None,
             writing: None,
             preparing: false,
@@ -91,14 +95,24 @@ impl Run {
         }
     }
 
+    /// `None` if the run is over, is invalid, or waits for its template.
+    pub fn plan(&self) -> Option<&Plan> {
+        let own = self.view.plan()?;
+        match self.view.live()?.from_template {
+            Some(_) => self.basis.as_ref()?.plan.as_ref().ok(),
+            None => Some(own),
+        }
+    }
+
     pub fn charge(&self) -> Resources {
-        let stored = || self.view.live()?.status.limits;
-        let limits = self.view.plan().map(|plan| plan.limits).or_else(stored);
+        let stored = self.view.node().and_then(|_| self.view.live()?.status.limits);
+        let limits = stored.or(self.plan().map(|plan| plan.limits));
         limits.as_ref().map(placement::charge).unwrap_or_default()
     }
 
     pub fn wants_a_node(&self, now: Now) -> bool {
-        let Some(plan) = self.view.plan().filter(|_| !self.view.is_withdrawn()) else {
+        let ready = self.plan().is_some() && !self.view.is_withdrawn();
+        let Some(plan) = self.view.plan().filter(|_| ready) else {
             return false;
         };
         // The slack gives a run with a tiny queueTimeout one try.
@@ -119,6 +133,7 @@ impl Cluster {
         if let Stage::Final(end) = &mut view.stage {
             end.message = String::new();
         }
+        self.templates.note_user(&view);
         if let Some(run) = self.runs.get_mut(&uid) {
             if run.view.node().is_some() && view.node().is_none() {
                 run.waiting_since = now.wall;
@@ -164,6 +179,7 @@ impl Cluster {
 
     /// Brings the queue and the ledger in line with the run's view.
     pub(super) fn reseat(&mut self, uid: &Uid, now: Now) {
+        self.rebase(uid);
         let Some(run) = self.runs.get_mut(uid) else { return };
         if run.view.live().is_none() {
             return self.let_go(uid);
@@ -188,7 +204,7 @@ impl Cluster {
             _ => self.vacate(uid),
         }
         if let Some(run) = self.runs.get_mut(uid).filter(|_| wanted)
-            && let Some(plan) = run.view.plan()
+            && let Some(plan) = run.plan()
         {
             run.seat = Seat::Queued(self.scheduler.enqueue(uid.clone(), &plan.request));
         }
@@ -223,6 +239,8 @@ impl Cluster {
         {
             link.held.remove(uid);
         }
+        self.templates.forget_user(uid);
+        self.runs.entry(uid.clone()).and_modify(|run| run.basis = None);
         self.vacate(uid);
     }
 

@@ -17,6 +17,8 @@ const BACKSTOP_RECHECK: Duration = Duration::from_secs(5);
 pub(super) enum Standing {
     /// Not bound. `since` is when its wait began.
     Waiting { since: Timestamp },
+    /// Not bound, and its spec does not go with its template.
+    Unresolvable(String),
     /// Not bound, but a node has been chosen.
     Placed,
     /// Bound, and the agent holds it or may. `agent_seen` is when that agent last proved that it
@@ -80,7 +82,11 @@ fn unbound(run: &RunView, live: &Live, standing: Standing, now: Timestamp) -> St
     if run.is_withdrawn() {
         return cancelled();
     }
-    let Standing::Waiting { since } = standing else { return Step::Bind };
+    let since = match standing {
+        Standing::Waiting { since } => since,
+        Standing::Unresolvable(problem) => return never_started(Reason::InvalidSpec, problem),
+        _ => return Step::Bind,
+    };
     let Some(timeout) = plan.queue_timeout else { return Step::Rest(None) };
     if now < later(since, timeout) {
         return Step::Rest(Some(later(since, timeout)));
@@ -140,7 +146,10 @@ fn bound(run: &RunView, live: &Live, node: &str, standing: Standing, now: Timest
                 ),
             )
         }
-        Standing::Held { .. } | Standing::Waiting { .. } | Standing::Placed => Step::Rest(None),
+        Standing::Held { .. }
+        | Standing::Waiting { .. }
+        | Standing::Unresolvable(_)
+        | Standing::Placed => Step::Rest(None),
     }
 }
 

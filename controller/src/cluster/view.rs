@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DynamicObject, ObjectMeta};
-use sandboxrun_crds::{Limits, Phase, Reason, SandboxRunSpec, SandboxRunStatus};
+use sandboxrun_crds::{Limits, Phase, Reason, ResolvedRun, SandboxRunSpec, SandboxRunStatus};
 use sandboxrun_rules::placement::{Demand, Request};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RunRef {
+pub struct ObjectId {
     pub namespace: String,
     pub name: String,
     pub uid: String,
@@ -20,7 +20,7 @@ pub struct RunRef {
 
 #[derive(Clone, Debug)]
 pub struct RunView {
-    pub(super) id: RunRef,
+    pub(super) id: ObjectId,
     pub(super) resource_version: String,
     pub(super) generation: i64,
     pub(super) created: Timestamp,
@@ -44,6 +44,9 @@ pub(super) struct Live {
     pub status: SandboxRunStatus,
     /// Or what is wrong with the spec.
     pub plan: Result<Plan, String>,
+    /// For a run of a template: the part of its spec that placement needs. Until that is resolved
+    /// against the template, only the timeouts in `plan` mean anything.
+    pub from_template: Option<Box<SandboxRunSpec>>,
 }
 
 #[derive(Clone, Debug)]
@@ -79,14 +82,17 @@ impl RunView {
                 observed_generation: status.observed_generation,
             })
         } else {
-            let spec = spec.as_ref().map_err(|error| format!("spec: {error}"));
-            Stage::Live(Box::new(Live { status, plan: spec.and_then(|spec| plan(spec, created)) }))
+            let spec = spec.map_err(|error| format!("spec: {error}"));
+            let plan = spec.as_ref().map_err(Clone::clone).and_then(|spec| plan(spec, created));
+            let from_template =
+                spec.ok().filter(|spec| spec.template.is_some()).map(placement_part);
+            Stage::Live(Box::new(Live { status, plan, from_template }))
         };
         let ttl_after_finished = field(&data["spec"], "ttlAfterFinished");
         let ttl = SandboxRunSpec { ttl_after_finished, ..SandboxRunSpec::default() };
         Self {
             tracked_by: gitops_tool(&metadata),
-            id: RunRef {
+            id: ObjectId {
                 namespace: metadata.namespace.unwrap_or_default(),
                 name: metadata.name.unwrap_or_default(),
                 uid: metadata.uid.unwrap_or_default(),
@@ -123,25 +129,46 @@ impl RunView {
     }
 }
 
-impl fmt::Display for RunRef {
+impl fmt::Display for ObjectId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}/{}", self.namespace, self.name)
     }
 }
 
 fn plan(spec: &SandboxRunSpec, created: Timestamp) -> Result<Plan, String> {
-    let run = sandboxrun_rules::resolve(spec).map_err(|error| error.to_string())?;
-    Ok(Plan {
-        limits: run.limits,
-        queue_timeout: run.queue_timeout.map(Into::into),
-        start_timeout: run.start_timeout.into(),
-        request: Request {
-            demand: Demand::of(&run),
-            priority: run.priority,
-            image: run.image,
-            created,
-        },
+    // A stand-in for the template, so that the run's own faults show whether or not that exists.
+    let alone = spec.template.as_ref().map(|name| SandboxRunSpec {
+        template: None,
+        image: Some(name.clone()),
+        ..spec.clone()
+    });
+    let run = sandboxrun_rules::resolve(alone.as_ref().unwrap_or(spec), None)
+        .map_err(|error| error.to_string())?;
+    Ok(Plan::new(Demand::of(&run), run, created))
+}
+
+fn placement_part(spec: SandboxRunSpec) -> Box<SandboxRunSpec> {
+    let SandboxRunSpec { image, template, limits, node_selector, tolerations, priority, .. } = spec;
+    Box::new(SandboxRunSpec {
+        image,
+        template,
+        limits,
+        node_selector,
+        tolerations,
+        priority,
+        ..SandboxRunSpec::default()
     })
+}
+
+impl Plan {
+    pub fn new(demand: Demand, run: ResolvedRun, created: Timestamp) -> Self {
+        Self {
+            limits: run.limits,
+            queue_timeout: run.queue_timeout.map(Into::into),
+            start_timeout: run.start_timeout.into(),
+            request: Request { demand, priority: run.priority, image: run.image, created },
+        }
+    }
 }
 
 /// Of a status that does not read whole, such as a later release's, takes what decisions need.
@@ -159,7 +186,7 @@ fn read_status(status: &Value) -> SandboxRunStatus {
     SandboxRunStatus { stdout: None, stderr: None, ..read }
 }
 
-fn field<T: DeserializeOwned + Default>(object: &Value, name: &str) -> T {
+pub(super) fn field<T: DeserializeOwned + Default>(object: &Value, name: &str) -> T {
     T::deserialize(&object[name]).unwrap_or_default()
 }
 

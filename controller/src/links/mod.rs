@@ -5,7 +5,7 @@ mod review;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandboxrun_rpc::{ControllerLink, Grant, Hello, Incoming, LinkError, Listener};
+use sandboxrun_rpc::{ControllerLink, Hello, Incoming, LinkError, Listener};
 use sandboxrun_rpc::{ToAgent, ToController};
 use tokio::sync::mpsc::{self, Sender, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -20,11 +20,11 @@ const CONCURRENT_HANDSHAKES: usize = 256;
 const ACCEPT_RETRY: Duration = Duration::from_millis(200);
 
 pub enum LinkEvent {
-    /// Dropping `grants` closes the link. The node's capacity bounds what waits in it.
+    /// Dropping `sender` closes the link. A link that takes nothing for 30 s closes too.
     Opened {
         link: LinkId,
         hello: Hello,
-        grants: UnboundedSender<Box<Grant>>,
+        sender: UnboundedSender<ToAgent>,
     },
     Said {
         link: LinkId,
@@ -66,9 +66,9 @@ async fn attend(
     drop(handshake);
     let node = hello.node_name.clone();
     info!(node, held = hello.held.len(), "an agent connected");
-    let (grants, grant_queue) = mpsc::unbounded_channel();
-    let _ = events.send(LinkEvent::Opened { link: id, hello, grants }).await;
-    match relay(link, id, &node, grant_queue, &events).await {
+    let (sender, outbox) = mpsc::unbounded_channel();
+    let _ = events.send(LinkEvent::Opened { link: id, hello, sender }).await;
+    match relay(link, id, &node, outbox, &events).await {
         Ok(()) => info!(node, "closed a link that a newer one replaces"),
         Err(error) => info!(node, "an agent disconnected: {error}"),
     }
@@ -91,13 +91,13 @@ async fn relay(
     mut link: ControllerLink,
     id: LinkId,
     node: &str,
-    mut grants: UnboundedReceiver<Box<Grant>>,
+    mut outbox: UnboundedReceiver<ToAgent>,
     events: &Sender<LinkEvent>,
 ) -> Result<(), LinkError> {
     loop {
         tokio::select! {
-            grant = grants.recv() => match grant {
-                Some(grant) => link.send(&ToAgent::Grant(grant)).await?,
+            message = outbox.recv() => match message {
+                Some(message) => link.send(&message).await?,
                 None => return Ok(()),
             },
             message = link.recv() => {

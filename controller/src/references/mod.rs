@@ -15,7 +15,7 @@ use sandboxrun_rpc::PullSecret;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
-use self::values::{Data, Kind, Problem, Source, Values};
+use self::values::{Data, Kind, Problem, Source, Values, Wanted};
 use crate::cluster::Setback;
 use crate::request::{RequestError, bounded};
 
@@ -46,10 +46,23 @@ impl References {
         namespace: &str,
         run: &mut ResolvedRun,
     ) -> Result<Vec<PullSecret>, Setback> {
+        Ok(self.patiently(namespace, Wanted::by(run)).await?.put_in(run))
+    }
+
+    pub async fn pull_secrets(
+        &self,
+        namespace: &str,
+        names: &[String],
+    ) -> Result<Vec<PullSecret>, Setback> {
+        let wanted = Wanted { env: &[], image_pull_secrets: names };
+        Ok(self.patiently(namespace, wanted).await?.into_pull_secrets())
+    }
+
+    async fn patiently(&self, namespace: &str, wanted: Wanted<'_>) -> Result<Values, Setback> {
         let give_up = Instant::now() + PATIENCE;
         loop {
-            match self.gather(namespace, run).await {
-                Ok(values) => return Ok(values.put_in(run)),
+            match self.gather(namespace, wanted).await {
+                Ok(values) => return Ok(values),
                 Err(_) if Instant::now() < give_up => sleep(RETRY_INTERVAL).await,
                 Err(Failure::Unusable(Problem { reason, message })) => {
                     return Err(Setback::Fail(Box::new(Outcome::never_started(reason, message))));
@@ -62,15 +75,15 @@ impl References {
     }
 
     /// Holds one object at a time, and keeps only the keys that the run uses.
-    async fn gather(&self, namespace: &str, run: &ResolvedRun) -> Result<Values, Failure> {
+    async fn gather(&self, namespace: &str, wanted: Wanted<'_>) -> Result<Values, Failure> {
         let mut values = Values::default();
-        for source in values::sources(run) {
+        for source in values::sources(wanted) {
             let data = match self.read(namespace, &source).await {
                 Ok(data) => Some(data),
                 Err(error) if error.is_not_found() => None,
                 Err(error) => return Err(Failure::Unreadable(source, error)),
             };
-            values.take(run, &source, data.as_ref()).map_err(Failure::Unusable)?;
+            values.take(wanted, &source, data.as_ref()).map_err(Failure::Unusable)?;
         }
         Ok(values)
     }

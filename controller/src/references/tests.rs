@@ -14,11 +14,11 @@ fn fill_in(mut spec: Value) -> Result<(ResolvedRun, Vec<PullSecret>), Problem> {
         (".dockercfg".into(), br#"{"host":{}}"#.to_vec()),
     ]);
     spec["image"] = "python".into();
-    let mut run = sandboxrun_rules::resolve(&serde_json::from_value(spec).unwrap()).unwrap();
+    let mut run = sandboxrun_rules::resolve(&serde_json::from_value(spec).unwrap(), None).unwrap();
     let mut values = Values::default();
-    for source in sources(&run) {
+    for source in sources(Wanted::by(&run)) {
         let exists = source == Source { kind: Kind::Secret, name: "s".into() };
-        values.take(&run, &source, exists.then_some(&data))?;
+        values.take(Wanted::by(&run), &source, exists.then_some(&data))?;
     }
     let pull_secrets = values.put_in(&mut run);
     Ok((run, pull_secrets))

@@ -39,6 +39,19 @@ pub struct Values {
     total: Bytes,
 }
 
+/// The fields of a spec that name other objects.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    pub env: &'a [ResolvedEnv],
+    pub image_pull_secrets: &'a [String],
+}
+
+impl<'a> Wanted<'a> {
+    pub fn by(run: &'a ResolvedRun) -> Self {
+        Self { env: &run.env, image_pull_secrets: &run.image_pull_secrets }
+    }
+}
+
 impl Source {
     /// The name goes into a URL, where a `/` or a `%` could lead out of the namespace.
     pub fn has_valid_name(&self) -> bool {
@@ -55,7 +68,7 @@ impl fmt::Display for Source {
 }
 
 /// Each object that the run names, once.
-pub fn sources(run: &ResolvedRun) -> BTreeSet<Source> {
+pub fn sources(run: Wanted) -> BTreeSet<Source> {
     let pull =
         run.image_pull_secrets.iter().map(|name| Source { kind: Kind::Secret, name: name.clone() });
     run.env.iter().filter_map(reference).map(|(source, _)| source).chain(pull).collect()
@@ -74,7 +87,7 @@ impl Values {
     /// Takes all that the run wants of `source`, whose `data` is `None` if it does not exist.
     pub fn take(
         &mut self,
-        run: &ResolvedRun,
+        run: Wanted,
         source: &Source,
         data: Option<&Data>,
     ) -> Result<(), Problem> {
@@ -107,11 +120,15 @@ impl Values {
     }
 
     /// Replaces the run's references, and drops the optional ones that found nothing.
-    pub fn put_in(self, run: &mut ResolvedRun) -> Vec<PullSecret> {
-        for (index, value) in self.env {
+    pub fn put_in(mut self, run: &mut ResolvedRun) -> Vec<PullSecret> {
+        for (index, value) in std::mem::take(&mut self.env) {
             run.env[index].value = EnvValue::Fetched(value);
         }
         run.env.retain(|variable| reference(variable).is_none());
+        self.into_pull_secrets()
+    }
+
+    pub fn into_pull_secrets(self) -> Vec<PullSecret> {
         self.pull_secrets.into_values().collect()
     }
 
@@ -124,7 +141,7 @@ impl Values {
     }
 }
 
-const MISSING: &str = "does not exist in the run's namespace";
+const MISSING: &str = "does not exist in this namespace";
 
 fn variable_text<'a>(wanted: &KeyRef, data: Option<&'a Data>) -> Result<Option<&'a str>, String> {
     let key = &wanted.key;

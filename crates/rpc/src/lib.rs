@@ -1,6 +1,7 @@
 //! The link between each node's agent and the leading controller.
 //!
 //! - [`message`]: what the two ends say, and the rules that keep a run from starting twice.
+//! - `template`: orders for templates and pools, and reports on them.
 //! - [`Endpoint`]: where the leader listens and the certificate to pin, as its Lease has them.
 //! - [`Listener`] and [`connect`]: the two ends of the TLS stream.
 //! - [`Link`]: framing, keepalives and the bounds on both.
@@ -14,6 +15,7 @@ mod link;
 pub mod message;
 mod secret;
 mod server;
+mod template;
 
 pub use client::{AgentLink, connect};
 pub use endpoint::{Endpoint, LEADER_LEASE};
@@ -22,6 +24,7 @@ pub use link::{Link, MAX_FRAME_BYTES};
 pub use message::{Grant, GrantId, HandBack, Hello, Offer, PullSecret, ToAgent, ToController};
 pub use secret::Secret;
 pub use server::{Applicant, ControllerLink, Incoming, Listener};
+pub use template::{TemplateKey, TemplateOrder, TemplateReport, TemplateState};
 
 /// The version of the wire protocol. Adding an optional field does not change it.
 pub const PROTOCOL_VERSION: u32 = 1;

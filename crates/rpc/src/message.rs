@@ -54,7 +54,7 @@ use std::time::Duration;
 use sandboxrun_crds::{ResolvedRun, SandboxRunStatus};
 use serde::{Deserialize, Serialize};
 
-use crate::Secret;
+use crate::{Secret, TemplateKey, TemplateOrder, TemplateReport};
 
 /// The most image names that the controller keeps from one [`Offer`].
 pub const MAX_OFFERED_IMAGES: usize = 256;
@@ -107,7 +107,11 @@ pub struct Grant {
     pub status: SandboxRunStatus,
     /// Each entry of its `env` is `Literal` or `Fetched`.
     pub run: ResolvedRun,
+    /// Empty for a run of a template, whose order has them.
     pub pull_secrets: Vec<PullSecret>,
+    /// The whole order, but for its `pool`, so that a node that lacks the template can build it.
+    #[serde(default)]
+    pub template: Option<TemplateOrder>,
     /// What is left of `startTimeout`, so that no two machines compare clocks.
     pub start_within: Duration,
 }
@@ -137,6 +141,7 @@ pub struct HandBack {
 pub enum ToController {
     Offer(Offer),
     HandBack(HandBack),
+    Template(TemplateReport),
 }
 
 /// From the controller, after it has accepted the hello.
@@ -144,6 +149,9 @@ pub enum ToController {
 #[serde(rename_all = "camelCase")]
 pub enum ToAgent {
     Grant(Box<Grant>),
+    Template(Box<TemplateOrder>),
+    /// Runs that were granted on it go on.
+    DropTemplate(TemplateKey),
 }
 
 /// The first frame up. Its `version` can be read whatever else changes.

@@ -4,7 +4,10 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use sandboxrun_crds::names::{CONTROLLER_LEASE, KVM_LABEL, node_lease};
 use sandboxrun_crds::{Outcome, Reason, SandboxRun, SandboxRunStatus};
-use sandboxrun_rpc::{Grant, GrantId, HandBack, Hello, Offer, Secret, ToController};
+use sandboxrun_rpc::{
+    Grant, GrantId, HandBack, Hello, Offer, Secret, TemplateKey, TemplateOrder, ToAgent,
+    ToController,
+};
 use sandboxrun_rules::placement::Node;
 use serde_json::{Value, json};
 
@@ -37,6 +40,7 @@ pub struct FakeAgent {
     pub held: BTreeMap<String, GrantId>,
     pub started: BTreeSet<String>,
     pub silent: bool,
+    pub orders: BTreeMap<TemplateKey, TemplateOrder>,
 }
 
 impl FakeWorld {
@@ -90,7 +94,9 @@ impl FakeWorld {
             let node = Some(Node { labels, ready: true, ..Node::default() });
             self.watch.push_back(Input::Node { name: name.clone(), node });
         }
-        self.watch.extend([Watched::Runs, Watched::Nodes, Watched::Leases].map(Input::Listed));
+        self.watch.extend(
+            [Watched::Runs, Watched::Templates, Watched::Nodes, Watched::Leases].map(Input::Listed),
+        );
         late
     }
 
@@ -103,10 +109,20 @@ impl FakeWorld {
         for action in self.cluster.decide(self.now) {
             match action {
                 Action::Write(write) => self.writes.push_back(write),
-                Action::Grant { link, grant } => {
+                Action::Send { link, message } => {
                     if let Some(agent) = self.agents.values_mut().find(|a| a.link == Some(link)) {
-                        agent.inbox.push_back(grant);
+                        match message {
+                            ToAgent::Grant(grant) => agent.inbox.push_back(grant),
+                            ToAgent::Template(order) => {
+                                drop(agent.orders.insert(order.key.clone(), *order))
+                            }
+                            ToAgent::DropTemplate(key) => drop(agent.orders.remove(&key)),
+                        }
                     }
+                }
+                Action::WriteTemplate(write) => {
+                    self.history.push(format!("{}:status", write.template.name));
+                    self.edit(&write.template.uid, |object| object["status"] = json!(write.status));
                 }
                 other => self.other_actions.push(other),
             }
@@ -155,11 +171,17 @@ impl FakeWorld {
     }
 
     pub fn create(&mut self, run: &str, mut spec: Value) {
-        spec.as_object_mut().unwrap().entry("image").or_insert("python".into());
+        if spec["template"].is_null() {
+            spec["image"] = "python".into();
+        }
+        self.create_object("SandboxRun", run, spec);
+    }
+
+    pub fn create_object(&mut self, kind: &str, run: &str, spec: Value) {
         let created = Time(self.now.wall);
         let metadata =
             json!({"name": run, "uid": run, "generation": 1, "creationTimestamp": created});
-        self.stored.insert(run.into(), json!({"apiVersion": "sandboxrun.dev/v1alpha1", "kind": "SandboxRun", "metadata": metadata, "spec": spec}));
+        self.stored.insert(run.into(), json!({"apiVersion": "sandboxrun.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}));
         self.edit(run, |_| {});
     }
 
@@ -205,7 +227,7 @@ impl FakeWorld {
             return Written::Outdated;
         }
         let what = match &write.change {
-            Change::Bind(status, _) | Change::Status(status) => {
+            Change::Bind(status, ..) | Change::Status(status) => {
                 assert!(!self.status(run).phase.is_final(), "a final status was replaced");
                 self.edit(run, |object| object["status"] = json!(status));
                 status.reason.unwrap().to_string()
@@ -225,7 +247,7 @@ impl FakeWorld {
 
     pub fn answer(&mut self, write: Write) {
         let (written, uid) = (self.store(&write), write.run.uid);
-        if let (Written::Stored, Change::Bind(status, id)) = (written, write.change) {
+        if let (Written::Stored, Change::Bind(status, id, order)) = (written, write.change) {
             let object: SandboxRun = serde_json::from_value(self.stored[&uid].clone()).unwrap();
             self.preparing.push_back(Box::new(Grant {
                 id,
@@ -235,8 +257,13 @@ impl FakeWorld {
                 resource_version: self.version.to_string(),
                 generation: 1,
                 status: *status,
-                run: sandboxrun_rules::resolve(&object.spec).unwrap(),
+                run: sandboxrun_rules::resolve(
+                    &object.spec,
+                    order.as_ref().map(|order| &order.template),
+                )
+                .unwrap(),
                 pull_secrets: Vec::new(),
+                template: order.as_deref().cloned(),
                 start_within: Duration::MAX,
             }));
         }
@@ -303,5 +330,10 @@ impl FakeWorld {
 }
 
 fn seen(object: &Value) -> Input {
-    Input::Run(Box::new(RunView::of(serde_json::from_value(object.clone()).unwrap())))
+    let untyped = serde_json::from_value(object.clone()).unwrap();
+    if object["kind"] == "SandboxRun" {
+        Input::Run(Box::new(RunView::of(untyped)))
+    } else {
+        Input::Template(Box::new(TemplateView::of(untyped)))
+    }
 }

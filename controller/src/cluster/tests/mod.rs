@@ -4,3 +4,4 @@ mod fake;
 mod faults;
 mod losses;
 mod queue;
+mod templates;

@@ -170,3 +170,19 @@ fn writes_are_bounded_and_reasons_for_waiting_delay_no_bind() {
     world.settle();
     assert_eq!(world.history.len(), 200);
 }
+
+#[test]
+fn many_nodes_drain_a_long_queue_with_one_bind_each() {
+    let mut world = FakeWorld::new(&[4; 200]);
+    (0..4000).for_each(|n| world.create(&format!("r{n}"), json!({"priority": n % 3})));
+    for _ in 0..5 {
+        world.settle();
+        for node in world.node_names() {
+            let held: Vec<_> = world.agent(&node).held.keys().cloned().collect();
+            assert_eq!(held.len(), 4);
+            held.iter().for_each(|run| world.complete(&node, run));
+        }
+    }
+    world.settle();
+    assert_eq!(world.history.len(), 4000);
+}

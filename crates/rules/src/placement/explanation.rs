@@ -14,6 +14,7 @@ pub struct Explanation {
 }
 
 pub(super) fn explain<'a>(
+    subject: &str,
     demand: &Demand,
     nodes: impl Iterator<Item = (&'a Node, Option<&'a Agent>)>,
 ) -> Explanation {
@@ -22,7 +23,7 @@ pub(super) fn explain<'a>(
         *counts.entry(demand.check(node, agent).err().unwrap_or(Obstacle::Full)).or_default() += 1;
     }
     let Resources { cpu, memory } = demand.resources();
-    let needs = format!("The run needs {cpu} CPU and {memory} of memory, overhead included");
+    let needs = format!("The {subject} needs {cpu} CPU and {memory} of memory, overhead included");
     // The node that came closest says most about what to do.
     let (reason, advice) = match counts.keys().next_back() {
         Some(Obstacle::Full) => {
@@ -35,11 +36,14 @@ pub(super) fn explain<'a>(
         None | Some(Obstacle::NoKvm | Obstacle::NoAgent | Obstacle::NotAccepting) => {
             (Reason::NoKvmNodes, "`kubectl sandbox doctor` says what to fix".to_owned())
         }
+        Some(Obstacle::TemplateFailed) => {
+            (Reason::TemplateNotReady, "The template's status says why".to_owned())
+        }
         Some(Obstacle::Selector | Obstacle::Taint(_)) => {
-            (Reason::NoKvmNodes, "Check the run's nodeSelector and tolerations".to_owned())
+            (Reason::NoKvmNodes, format!("Check the {subject}'s nodeSelector and tolerations"))
         }
         Some(Obstacle::Cordoned | Obstacle::NotReady) => {
-            (Reason::NoKvmNodes, "The run starts when a node is back".to_owned())
+            (Reason::NoKvmNodes, format!("The {subject} waits for a node to come back"))
         }
     };
     let total: usize = counts.values().sum();
@@ -48,7 +52,7 @@ pub(super) fn explain<'a>(
     let detail = if total == 0 { "the cluster has none".to_owned() } else { parts.join(", ") };
     Explanation {
         reason,
-        message: format!("0/{total} nodes can take the run: {detail}. {advice}."),
+        message: format!("0/{total} nodes can take the {subject}: {detail}. {advice}."),
     }
 }
 
@@ -65,6 +69,7 @@ fn words(obstacle: &Obstacle) -> String {
         Obstacle::NoAgent => "with no agent connected".into(),
         Obstacle::NotAccepting => "with an agent that is not taking runs".into(),
         Obstacle::TooSmall => "too small".into(),
+        Obstacle::TemplateFailed => "where the template failed to build".into(),
         Obstacle::Full => "full or held for runs ahead of it".into(),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sandboxrun_crds::names::KVM_LABEL;
-use sandboxrun_crds::{Bytes, Millicores, ResolvedRun, Resources};
+use sandboxrun_crds::{Bytes, Millicores, ResolvedRun, ResolvedTemplate, Resources};
 
 const SOFT_EFFECT: &str = "PreferNoSchedule";
 
@@ -30,6 +30,26 @@ pub struct Agent {
     pub capacity: Resources,
     /// Cached images by full name, such as `docker.io/library/python:latest`.
     pub images: BTreeSet<String>,
+    /// The template revisions that it has been ordered or has, by a name of the caller's choice.
+    pub templates: BTreeMap<String, Stock>,
+}
+
+/// What a node has of one revision of a template.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stock {
+    Building,
+    Ready { warm: u32 },
+    Failed,
+}
+
+/// What a run would start from on a node, the quickest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Start {
+    WarmVm,
+    Snapshot,
+    SnapshotSoon,
+    CachedImage,
+    Pull,
 }
 
 /// What a run needs of a node. Runs with equal demands are judged once.
@@ -39,6 +59,16 @@ pub struct Demand {
     memory: Bytes,
     node_selector: BTreeMap<String, String>,
     tolerations: Vec<Toleration>,
+    template: Option<TemplateNeed>,
+}
+
+/// A node that lacks the template builds it, so it must be large enough for that too.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct TemplateNeed {
+    name: String,
+    build_cpu: Millicores,
+    build_memory: Bytes,
+    fits_pool: bool,
 }
 
 /// An empty field matches anything, but for `value`.
@@ -61,6 +91,7 @@ pub(super) enum Obstacle<'a> {
     NoAgent,
     NotAccepting,
     TooSmall,
+    TemplateFailed,
     Full,
 }
 
@@ -90,16 +121,41 @@ impl From<&k8s_openapi::api::core::v1::Node> for Node {
 
 impl Demand {
     pub fn of(run: &ResolvedRun) -> Self {
-        let Resources { cpu, memory } = super::charge(&run.limits);
+        Self::new(super::charge(&run.limits), &run.node_selector, &run.tolerations)
+    }
+
+    /// The demand of a run of `template`, which agents list under `name`.
+    pub fn of_run_from(run: &ResolvedRun, name: &str, template: &ResolvedTemplate) -> Self {
+        let Resources { cpu: build_cpu, memory: build_memory } = super::build_charge(template);
+        let fits_pool = super::same_machine(&run.limits, &template.defaults.limits);
+        let template =
+            Some(TemplateNeed { name: name.to_owned(), build_cpu, build_memory, fits_pool });
+        Self { template, ..Self::of(run) }
+    }
+
+    /// What it takes to build `template` and keep its pool.
+    pub fn of_template(template: &ResolvedTemplate) -> Self {
+        Self::new(
+            super::build_charge(template),
+            &template.defaults.node_selector,
+            &template.defaults.tolerations,
+        )
+    }
+
+    fn new(
+        Resources { cpu, memory }: Resources,
+        node_selector: &BTreeMap<String, String>,
+        tolerations: &[k8s_openapi::api::core::v1::Toleration],
+    ) -> Self {
         let text = |field: &Option<String>| field.clone().unwrap_or_default();
-        let tolerations = run.tolerations.iter().map(|toleration| Toleration {
+        let tolerations = tolerations.iter().map(|toleration| Toleration {
             key: text(&toleration.key),
             operator: text(&toleration.operator),
             value: text(&toleration.value),
             effect: text(&toleration.effect),
         });
-        let node_selector = run.node_selector.clone();
-        Self { cpu, memory, node_selector, tolerations: tolerations.collect() }
+        let node_selector = node_selector.clone();
+        Self { cpu, memory, node_selector, tolerations: tolerations.collect(), template: None }
     }
 
     pub fn resources(&self) -> Resources {
@@ -125,7 +181,34 @@ impl Demand {
         let agent = agent.ok_or(Obstacle::NoAgent)?;
         require(agent.accepting, Obstacle::NotAccepting)?;
         require(self.fits_beside(Resources::default(), agent.capacity), Obstacle::TooSmall)?;
+        if let Some(TemplateNeed { name, build_cpu, build_memory, .. }) = &self.template {
+            let can_build =
+                *build_cpu <= agent.capacity.cpu && *build_memory <= agent.capacity.memory;
+            require(can_build, Obstacle::TooSmall)?;
+            require(agent.templates.get(name) != Some(&Stock::Failed), Obstacle::TemplateFailed)?;
+        }
         Ok(agent)
+    }
+
+    pub(super) fn start_on(&self, agent: &Agent, image: &str) -> Start {
+        let stock =
+            self.template.as_ref().and_then(|t| Some((agent.templates.get(&t.name)?, t.fits_pool)));
+        match stock {
+            Some((Stock::Ready { warm: 1.. }, true)) => Start::WarmVm,
+            Some((Stock::Ready { .. }, _)) => Start::Snapshot,
+            Some((Stock::Building, _)) => Start::SnapshotSoon,
+            _ if agent.images.contains(image) => Start::CachedImage,
+            _ => Start::Pull,
+        }
+    }
+
+    /// Counts a warm VM as taken until the agent reports again, so that a burst spreads.
+    pub(super) fn claim(&self, agent: &mut Agent) {
+        if let Some(template) = self.template.as_ref().filter(|template| template.fits_pool)
+            && let Some(Stock::Ready { warm }) = agent.templates.get_mut(&template.name)
+        {
+            *warm = warm.saturating_sub(1);
+        }
     }
 
     pub(super) fn fits_beside(&self, used: Resources, capacity: Resources) -> bool {

@@ -7,15 +7,17 @@
 //! Runs with equal demands form a class, which a pass drops whole once it has no node left. So a
 //! pass costs about nodes × (classes + runs placed), however many runs wait.
 
+mod pass;
+
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use sandboxrun_crds::Resources;
 
 use super::explanation::{Explanation, explain};
-use super::fit::{Agent, Demand, Node, full_image_name};
+use super::fit::{Agent, Demand, Node, Stock, full_image_name};
 
 /// A run that wants a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,6 +95,19 @@ impl<K: Clone> Scheduler<K> {
         self.slots.get(name).map(|slot| slot.used).unwrap_or_default()
     }
 
+    /// The nodes that `demand` could use were they empty, each with its capacity.
+    pub fn suited(&self, demand: &Demand) -> impl Iterator<Item = (&str, Resources)> {
+        self.slots.iter().filter_map(|(name, slot)| {
+            let agent = demand.check(slot.node.as_ref()?, slot.agent.as_ref()).ok()?;
+            Some((name.as_str(), agent.capacity))
+        })
+    }
+
+    /// Why no node takes a template, whose demand is `demand`.
+    pub fn explain_template(&self, demand: &Demand) -> Explanation {
+        explain("template", demand, nodes(&self.slots))
+    }
+
     pub fn set_node(&mut self, name: &str, node: Option<Node>) {
         if self.node(name) != node.as_ref() {
             self.edit(name, |slot| slot.node = node);
@@ -101,7 +116,11 @@ impl<K: Clone> Scheduler<K> {
     }
 
     pub fn set_agent(&mut self, name: &str, agent: Option<Agent>) {
-        let terms = |agent: &Option<Agent>| agent.as_ref().map(|a| (a.accepting, a.capacity));
+        let terms = |agent: &Option<Agent>| {
+            let Agent { accepting, capacity, templates, .. } = agent.as_ref()?;
+            let failed = templates.iter().filter(|(_, stock)| **stock == Stock::Failed);
+            Some((*accepting, *capacity, failed.map(|(name, _)| name.clone()).collect::<Vec<_>>()))
+        };
         if self.slots.get(name).and_then(|slot| terms(&slot.agent)) != terms(&agent) {
             self.change_layout();
         }
@@ -154,27 +173,7 @@ impl<K: Clone> Scheduler<K> {
         if !std::mem::take(&mut self.needs_pass) || self.classes.is_empty() {
             return Vec::new();
         }
-        let mut pass = Pass::over(&mut self.slots);
-        let mut turns: Vec<_> = (self.classes.iter_mut())
-            .filter(|(_, class)| class.unplaceable_in != Some(self.layout))
-            .map(|(demand, class)| Turn { demand, class, nodes_to_hold: None })
-            .collect();
-        let mut heads: BinaryHeap<_> = (turns.iter().enumerate())
-            .filter_map(|(index, turn)| Some(Reverse((*turn.class.waiting.keys().next()?, index))))
-            .collect();
-        let mut placed = Vec::new();
-        while pass.open > 0
-            && let Some(Reverse((rank, index))) = heads.pop()
-        {
-            let turn = &mut turns[index];
-            if let Some(placement) = turn.place(rank, &mut pass) {
-                placed.push(placement);
-            } else if !turn.hold(&mut pass, self.layout) {
-                continue;
-            }
-            let next = turn.class.waiting.range(rank..).find(|(next, _)| **next != rank);
-            heads.extend(next.map(|(next, _)| Reverse((*next, index))));
-        }
+        let placed = pass::run(&mut self.slots, &mut self.classes, self.layout);
         self.classes.retain(|_, class| !class.waiting.is_empty());
         placed
     }
@@ -182,7 +181,11 @@ impl<K: Clone> Scheduler<K> {
     /// Why a queued run waits, as of the last [`Self::refresh_explanations`].
     pub fn explanation(&mut self, ticket: &Ticket) -> Option<&Explanation> {
         let class = self.classes.get_mut(&ticket.demand)?;
-        Some(class.explanation.get_or_insert_with(|| explain(&ticket.demand, nodes(&self.slots))))
+        Some(
+            class
+                .explanation
+                .get_or_insert_with(|| explain("run", &ticket.demand, nodes(&self.slots))),
+        )
     }
 
     /// Brings explanations up to date with the nodes, and returns the runs whose own has changed.
@@ -193,7 +196,7 @@ impl<K: Clone> Scheduler<K> {
         }
         for (demand, class) in &mut self.classes {
             let Some(old) = &mut class.explanation else { continue };
-            let new = explain(demand, nodes(&self.slots));
+            let new = explain("run", demand, nodes(&self.slots));
             if *old != new {
                 *old = new;
                 changed.extend(class.waiting.values().map(|waiting| waiting.key.clone()));
@@ -218,91 +221,4 @@ impl<K: Clone> Scheduler<K> {
 
 fn nodes(slots: &BTreeMap<String, Slot>) -> impl Iterator<Item = (&Node, Option<&Agent>)> {
     slots.values().filter_map(|slot| Some((slot.node.as_ref()?, slot.agent.as_ref())))
-}
-
-/// The nodes with an agent, for the length of one pass.
-struct Pass<'a> {
-    nodes: Vec<Candidate<'a>>,
-    /// How many of them no waiting run holds.
-    open: usize,
-}
-
-struct Candidate<'a> {
-    name: &'a str,
-    node: &'a Node,
-    agent: &'a Agent,
-    used: &'a mut Resources,
-    held: bool,
-}
-
-impl<'a> Pass<'a> {
-    fn over(slots: &'a mut BTreeMap<String, Slot>) -> Self {
-        let candidates = slots.iter_mut().filter_map(|(name, Slot { node, agent, used })| {
-            Some(Candidate {
-                name,
-                node: node.as_ref()?,
-                agent: agent.as_ref()?,
-                used,
-                held: false,
-            })
-        });
-        let nodes: Vec<_> = candidates.collect();
-        Self { open: nodes.len(), nodes }
-    }
-}
-
-impl Candidate<'_> {
-    fn suits(&self, demand: &Demand) -> bool {
-        demand.check(self.node, Some(self.agent)).is_ok()
-    }
-
-    fn load(&self, demand: &Demand) -> u128 {
-        demand.load_beside(*self.used, self.agent.capacity)
-    }
-}
-
-/// One class, for the length of one pass.
-struct Turn<'a, K> {
-    demand: &'a Demand,
-    class: &'a mut Class<K>,
-    /// Set once a run of the class has found no room: the nodes that suit it, the emptiest last.
-    nodes_to_hold: Option<Vec<usize>>,
-}
-
-impl<K> Turn<'_, K> {
-    fn place(&mut self, rank: Rank, pass: &mut Pass) -> Option<(K, String)> {
-        if self.nodes_to_hold.is_some() {
-            return None;
-        }
-        let (demand, image) = (self.demand, &self.class.waiting.get(&rank)?.image);
-        let best = (pass.nodes.iter_mut())
-            .filter(|c| !c.held && demand.fits_beside(*c.used, c.agent.capacity) && c.suits(demand))
-            .min_by_key(|c| {
-                let discouraged = demand.untolerated(c.node).count();
-                (discouraged, !c.agent.images.contains(image), c.load(demand))
-            })?;
-        let Resources { cpu, memory } = demand.resources();
-        best.used.cpu += cpu;
-        best.used.memory += memory;
-        Some((self.class.waiting.remove(&rank)?.key, best.name.to_owned()))
-    }
-
-    /// Holds a node for one run. Returns false when the class has none left to hold.
-    fn hold(&mut self, pass: &mut Pass, layout: u64) -> bool {
-        let suitable = self.nodes_to_hold.get_or_insert_with(|| {
-            let indexes = (0..pass.nodes.len()).rev();
-            let mut suitable: Vec<_> =
-                indexes.filter(|&i| pass.nodes[i].suits(self.demand)).collect();
-            suitable.sort_by_cached_key(|&i| Reverse(pass.nodes[i].load(self.demand)));
-            self.class.unplaceable_in = suitable.is_empty().then_some(layout);
-            suitable
-        });
-        while let Some(index) = suitable.pop() {
-            if !std::mem::replace(&mut pass.nodes[index].held, true) {
-                pass.open -= 1;
-                return true;
-            }
-        }
-        false
-    }
 }

@@ -10,7 +10,7 @@ use super::*;
 
 fn request(mut spec: Value) -> Request {
     spec.as_object_mut().unwrap().entry("image").or_insert("python".into());
-    let run = crate::resolve(&serde_json::from_value(spec).unwrap()).unwrap();
+    let run = crate::resolve(&serde_json::from_value(spec).unwrap(), None).unwrap();
     let (demand, created) = (Demand::of(&run), Timestamp::UNIX_EPOCH);
     Request { demand, image: run.image, priority: run.priority, created }
 }
@@ -32,7 +32,7 @@ fn tainted(effect: &str) -> Node {
 
 fn agent(cores: u64) -> Agent {
     let capacity = Resources { cpu: Millicores(cores * 1000), memory: Bytes::gibi(16) };
-    Agent { accepting: true, capacity, images: [].into() }
+    Agent { accepting: true, capacity, ..Agent::default() }
 }
 
 fn cluster<K: Clone>(nodes: impl IntoIterator<Item = (Node, Option<Agent>)>) -> Scheduler<K> {
