@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
+use crate::catalog::Catalog;
 use crate::dispatch::Dispatcher;
 use crate::flags::Flags;
 use crate::journal::Journal;
@@ -82,6 +83,7 @@ pub async fn run(flags: Flags) -> Result<(), AgentError> {
             node: node.clone(),
             journal,
             images,
+            catalog: Catalog::new(),
             vms: OnceLock::new(),
             grace_over: grace_over.clone(),
         };
@@ -124,10 +126,11 @@ async fn serve_runs(
     tokio::select! {
         ended = AbortOnDropHandle::new(tokio::spawn(dispatcher.run(from_link))) => ended?,
         ended = AbortOnDropHandle::new(tokio::spawn(linker.run())) => ended?,
-        () = probe::run(host, flags, &context.vms, &context.node) => {}
+        () = probe::run(host, flags, &context) => {}
     }
+    context.catalog.close();
     if let Some(vms) = context.vms.get() {
-        vms.all_gone().await;
+        vms.end_all().await;
     }
     Ok(())
 }

@@ -18,7 +18,7 @@ pub struct Flags {
     #[arg(long, env = "SANDBOXRUN_NODE_NAME", value_parser = node_name)]
     pub node_name: String,
 
-    /// The folder for the journal, images and scratch disks. It must outlive the agent
+    /// The folder for the journal, images, snapshots and disks. It must outlive the agent
     #[arg(long, env = "SANDBOXRUN_STATE_DIR", default_value = "/var/lib/sandboxrun")]
     pub state_dir: PathBuf,
 
@@ -61,6 +61,10 @@ pub struct Flags {
     /// The most files, folders and links in an image
     #[arg(long, env = "SANDBOXRUN_MAX_IMAGE_ENTRIES", default_value_t = images().image_entries)]
     pub max_image_entries: u64,
+
+    /// The size past which snapshots that no template holds are evicted
+    #[arg(long, env = "SANDBOXRUN_CHECKPOINT_CACHE_SIZE", default_value = "20Gi")]
+    pub checkpoint_cache_size: Bytes,
 
     /// How long the node may be out of touch before its runs are lost: 5s to 1h, in whole seconds
     #[arg(long, env = "SANDBOXRUN_LEASE_DURATION", default_value = "40s", value_parser = lease)]

@@ -4,11 +4,13 @@
 //! - `probe`, `label`, `lease`: whether the node can run VMs, who is told, and self-fencing.
 //! - `link`, `dispatch`: grants from the controller meet the watch of this node's runs.
 //! - `run`: one task for each run, from the pull to the final status. `vms`: where it gets its VM.
+//! - `catalog`: the templates on this node, their builds and the sizes of their pools.
 //! - `journal`: what survives a crash, so that no run starts twice.
 #![forbid(unsafe_code)]
 
 mod agent;
 mod backoff;
+mod catalog;
 mod dispatch;
 mod flags;
 mod health;

@@ -1,20 +1,23 @@
 //! Finds out whether the node can run VMs by booting one, and keeps asking while it cannot.
 
 use std::panic::resume_unwind;
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::sysinfo::sysinfo;
 use sandboxrun_crds::{Bytes, Millicores, NodeProblem, Resources};
 use sandboxrun_sandbox::{Allowance, Error, Host, HostConfig};
+use sandboxrun_templates::Templates;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
 
 use crate::backoff::Backoff;
 use crate::flags::Flags;
 use crate::lease::KillTimer;
 use crate::node::{Fitness, Node};
+use crate::run::Context;
 use crate::vms::{self, Vms};
 
 /// The least time between two probes of a fit node, so that bad images cannot keep it probing.
@@ -22,8 +25,9 @@ const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
 /// Of the machine's memory, or a quarter if that is less.
 const SYSTEM_RESERVE: Bytes = Bytes::gibi(2);
 
-/// Sets `vms` before it first calls the node fit. Never returns.
-pub async fn run(config: HostConfig, flags: &Flags, vms: &OnceLock<Vms>, node: &Node) {
+/// Sets `context.vms` before it first calls the node fit. Never returns.
+pub async fn run(config: HostConfig, flags: &Flags, context: &Context) {
+    let node = &context.node;
     let host = until_fixed(node, async || {
         if !KillTimer::works() {
             return Err(NodeProblem {
@@ -36,6 +40,14 @@ pub async fn run(config: HostConfig, flags: &Flags, vms: &OnceLock<Vms>, node: &
     })
     .await;
 
+    let templates = until_fixed(node, async || {
+        let (host, folder) = (host.clone(), flags.state_dir.join("checkpoints"));
+        let budget = flags.checkpoint_cache_size.0;
+        let opened = off_thread(move || Templates::open(host, &folder, budget)).await;
+        opened.map_err(|error| NodeProblem { cause: error.to_string(), fix: error.fix().into() })
+    })
+    .await;
+
     let memory = sysinfo().map_or(0, |machine| machine.ram_total());
     let available = available(host.allowance(), vms::cores(), memory);
     let capacity = Resources {
@@ -45,8 +57,11 @@ pub async fn run(config: HostConfig, flags: &Flags, vms: &OnceLock<Vms>, node: &
     if capacity.memory > available.memory {
         warn!("--memory is more than the {} to spare: VMs may be killed", available.memory);
     }
-    let vms = vms.get_or_init(|| Vms::new(host.clone(), capacity.memory));
+    let changed = context.catalog.changed.clone();
+    let vms = context.vms.get_or_init(|| Vms::new(templates, capacity.memory, changed));
     node.send_modify(|state| state.capacity = capacity);
+
+    let _refills = AbortOnDropHandle::new(tokio::spawn(Arc::clone(vms).refill_pools()));
 
     loop {
         let took = until_fixed(node, async || host.probe().await.map_err(problem)).await;

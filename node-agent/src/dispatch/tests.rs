@@ -25,8 +25,9 @@ fn fake_grant(uid: &Uid, version: u128) -> Box<Grant> {
         resource_version: version.to_string(),
         generation: 1,
         status: Default::default(),
-        run: sandboxrun_rules::resolve(&spec).unwrap(),
+        run: sandboxrun_rules::resolve(&spec, None).unwrap(),
         pull_secrets: Vec::new(),
+        template: None,
         start_within: Default::default(),
     })
 }

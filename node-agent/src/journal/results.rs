@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
@@ -39,11 +39,21 @@ impl Results {
         Ok(Self(folder))
     }
 
-    /// A failure costs only the copy: the caller still has the result in memory.
+    /// From now on the result survives a crash of the agent.
     pub async fn keep(&self, uid: &Uid, result: &RunResult) {
-        let (folder, path, bytes) = (self.0.clone(), self.path(uid), serde_json::to_vec(result));
-        let written = spawn_blocking(move || write_synced(&folder, &path, &bytes?)).await;
-        if let Err(error) = written.unwrap_or_else(|error| Err(error.into())) {
+        let (path, bytes) = (self.path(uid), serde_json::to_vec(result));
+        self.try_to(move || super::create_private(&path)?.write_all(&bytes?)).await;
+    }
+
+    /// From now on it survives a crash of the machine.
+    pub async fn sync(&self, uid: &Uid) {
+        let paths = [self.path(uid), self.0.clone()];
+        self.try_to(move || paths.iter().try_for_each(|path| File::open(path)?.sync_all())).await;
+    }
+
+    /// A failure costs only the copy: the caller still has the result in memory.
+    async fn try_to(&self, work: impl FnOnce() -> io::Result<()> + Send + 'static) {
+        if let Err(error) = spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into())) {
             warn!("cannot keep the result in {}: {error}", self.0.display());
         }
     }
@@ -76,13 +86,6 @@ impl Results {
     fn path(&self, uid: &Uid) -> PathBuf {
         self.0.join(format!("{uid}.json"))
     }
-}
-
-fn write_synced(folder: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = super::create_private(path)?;
-    file.write_all(bytes)?;
-    file.sync_data()?;
-    File::open(folder)?.sync_all()
 }
 
 #[cfg(test)]

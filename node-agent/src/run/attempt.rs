@@ -1,32 +1,54 @@
-//! The steps that execute a run: pull, wait for a turn, boot and journal, run.
+//! The steps that execute a run: get its image or template, a turn, a VM and a record; then run.
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use sandboxrun_crds::{Outcome, ResolvedRun};
-use sandboxrun_images::{Image, PullRequest};
 use sandboxrun_rpc::Grant;
-use sandboxrun_rules::{ImageDefaults, LaunchError, launch};
-use sandboxrun_sandbox::{Program, RunLimits, Script};
+use sandboxrun_sandbox::Program;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::info;
 
 use super::Context;
+use super::inputs::{program, pull, run_limits};
+use super::laps::Laps;
 use super::progress::{Stage, Start};
 use super::verdict::{self, Failure};
+use crate::catalog::Entry;
 use crate::dispatch::Seen;
 use crate::lease::Tenure;
 use crate::node::until;
 use crate::uid::Uid;
-use crate::vms::{Turn, Vm, Vms};
+use crate::vms::{Rush, Source, Turn, Vm, Vms};
+
+/// A program that is still going after this is no longer spared the refilling of pools.
+const RUSH_TIME: Duration = Duration::from_secs(2);
 
 pub struct Attempt<'a> {
     pub context: &'a Context,
     pub uid: &'a Uid,
     pub grant: &'a Grant,
+    pub template: Option<Arc<Entry>>,
     pub start_by: Instant,
     pub tenure: Tenure,
     pub seen: watch::Receiver<Seen>,
     pub stage: &'a watch::Sender<Stage>,
+    pub laps: &'a Laps,
+}
+
+/// What a run holds when its program has ended, and the caller lets go of when it suits.
+pub struct Spent {
+    vm: Vm,
+    rush: Option<Rush>,
+}
+
+/// All that a program needs but its VM.
+struct Prepared {
+    source: Source,
+    program: Program,
+    turn: Turn,
 }
 
 /// An end with no outcome from a program.
@@ -44,11 +66,11 @@ impl From<Failure> for Halt {
 }
 
 impl Attempt<'_> {
-    pub async fn run(&self) -> Result<Outcome, Halt> {
+    pub async fn run(&self, spent: &mut Option<Spent>) -> Result<Outcome, Halt> {
         let vms = self.context.vms.get().ok_or(Halt::HandBack("the node cannot boot a guest"))?;
 
         // Until the journal has the run, another node can still take it.
-        let (image, program, turn) = tokio::select! {
+        let prepared = tokio::select! {
             biased;
             () = self.tenure.ended() => Err(Halt::HandBack("the agent cannot renew its Lease")),
             () = until(&self.context.node, |state| state.draining) => {
@@ -59,60 +81,85 @@ impl Attempt<'_> {
         }?;
 
         let _covered = self.tenure.cover_program();
-        let boot = async { vms.get(turn, &image).await.map_err(Failure::Boot) };
         let record =
             async { self.context.journal.record(self.uid).await.map_err(Failure::Journal) };
-        let (mut vm, ()) = tokio::select! {
+        let ((vm, rush, source, program), ()) = tokio::select! {
             biased;
             halt = self.interruption_before_start() => Err(halt),
-            ready = async { tokio::try_join!(boot, record) } => ready.map_err(Halt::Failed),
+            ready = async { tokio::try_join!(self.start_vm(vms, prepared), record) } => {
+                ready.map_err(Halt::Failed)
+            }
         }?;
+        self.laps.end("vm");
 
-        let outcome = self.supervise(&mut vm, &image, program).await;
-        vms.retire(vm);
+        let outcome =
+            self.supervise(spent.insert(Spent { vm, rush: Some(rush) }), &source, program).await;
+        self.laps.end("program");
         outcome
     }
 
-    async fn prepare(&self, vms: &Vms) -> Result<(Image, Program, Turn), Failure> {
+    async fn prepare(&self, vms: &Arc<Vms>) -> Result<Prepared, Failure> {
         let Grant { namespace, run, pull_secrets, .. } = self.grant;
-        let configs: Vec<_> =
-            pull_secrets.iter().map(|secret| secret.docker_config.expose().as_bytes()).collect();
-        let request = PullRequest { reference: &run.image, namespace, docker_configs: &configs };
-        let on_progress = |progress| drop(self.stage.send_replace(Stage::Pulling(Some(progress))));
-        let image = self.context.images.pull(request, on_progress).await.map_err(Failure::Pull)?;
-        self.stage.send_replace(Stage::Queued);
+        let enter = |stage| drop(self.stage.send_replace(stage));
+        let source = match &self.template {
+            Some(template) => {
+                let source = template.source(|failure| enter(Stage::Template(failure))).await;
+                source.map_err(Failure::Template)?
+            }
+            None => {
+                let on_progress = |progress| enter(Stage::Pulling(Some(progress)));
+                let image = pull(self.context, &run.image, namespace, pull_secrets, on_progress);
+                Source::Image(image.await.map_err(Failure::Pull)?)
+            }
+        };
+        self.laps.end("source");
+        enter(Stage::Queued);
 
-        let program = program(run, &image).map_err(Failure::Launch)?;
-        let turn = vms.turn(&run.limits).await;
-        let turn = turn.map_err(|error| Failure::Internal(error.to_string()))?;
-        self.stage.send_replace(Stage::Booting);
-        Ok((image, program, turn))
+        let program = program(run, source.image()).map_err(Failure::Launch)?;
+        let turn = vms.turn(&source, &run.limits).await;
+        self.laps.end("turn");
+        enter(Stage::Booting);
+        Ok(Prepared { source, program, turn })
+    }
+
+    /// A snapshot that turns out to be damaged is built again, and does not fail the run.
+    async fn start_vm(
+        &self,
+        vms: &Arc<Vms>,
+        mut prepared: Prepared,
+    ) -> Result<(Vm, Rush, Source, Program), Failure> {
+        loop {
+            let Prepared { source, program, turn } = prepared;
+            match vms.get(turn, &source).await {
+                Ok((vm, rush)) => return Ok((vm, rush, source, program)),
+                Err(_) if source.is_lost() => drop(source),
+                Err(error) => return Err(Failure::Boot(error)),
+            }
+            prepared = self.prepare(vms).await?;
+        }
     }
 
     async fn supervise(
         &self,
-        vm: &mut Vm,
-        image: &Image,
+        Spent { vm, rush }: &mut Spent,
+        source: &Source,
         program: Program,
     ) -> Result<Outcome, Halt> {
         let ResolvedRun { limits, stdin, .. } = &self.grant.run;
-        let run_limits = RunLimits {
-            timeout: limits.timeout.to_std(),
-            cpu_time: limits.cpu_time.map(Into::into),
-            processes: limits.processes,
-            output_bytes: limits.output.0 as usize,
-        };
-        let start = Start {
-            image_digest: image.digest().into(),
-            from: vm.started_from,
-            at: Timestamp::now(),
-        };
+        let (image_digest, from) = (source.image().digest().into(), vm.started_from);
+        let start = Start { image_digest, from, at: Timestamp::now() };
         self.stage.send_replace(Stage::Running(start.clone(), Instant::now()));
 
-        info!(image = image.digest(), "starting the program");
+        info!(?from, "starting the program");
         let mut halt = None;
-        let stop = async { halt = Some(self.interruption().await) };
-        let ended = vm.sandbox.run(program, stdin.as_bytes(), run_limits, stop).await;
+        let stop = async {
+            halt = timeout(RUSH_TIME, self.interruption()).await.ok();
+            if halt.is_none() {
+                *rush = None;
+                halt = Some(self.interruption().await);
+            }
+        };
+        let ended = vm.sandbox().run(program, stdin.as_bytes(), run_limits(limits), stop).await;
         let stopped_by = match halt {
             Some(Halt::Failed(failure)) => Some(failure),
             Some(other) => return Err(other),
@@ -144,35 +191,5 @@ impl Attempt<'_> {
                 Failure::StartTimeout { limit, doing: doing.describe(&self.grant.run.image) }.into()
             }
         }
-    }
-}
-
-fn program(run: &ResolvedRun, image: &Image) -> Result<Program, LaunchError> {
-    let config = image.config().clone();
-    let defaults = ImageDefaults {
-        entrypoint: config.entrypoint,
-        cmd: config.cmd,
-        env: config.env,
-        user: config.user,
-        working_dir: config.working_dir,
-    };
-    let launch = launch(run, &defaults)?;
-    let script = run.script.clone().map(|script| Script { name: script.name, text: script.text });
-    Ok(Program {
-        argv: launch.argv,
-        env: launch.env,
-        working_dir: launch.working_dir,
-        user: launch.user,
-        script,
-        read_only_root: run.read_only_root,
-        unprivileged: run.unprivileged,
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_script_is_where_the_command_line_says() {
-        assert_eq!(sandboxrun_rules::SCRIPT_DIR, sandboxrun_protocol::guest::SCRIPT_DIR);
     }
 }

@@ -1,32 +1,42 @@
 //! One run on this node, from its grant to its final status.
 
 mod attempt;
+mod inputs;
+mod laps;
 mod progress;
 mod status;
 mod verdict;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::FutureExt;
 use kube::Client;
 use sandboxrun_images::Store;
 use sandboxrun_rpc::{Grant, HandBack};
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::{Instrument, Span, info, info_span};
+use tracing::{Instrument, Span, debug, info, info_span};
 
-use self::attempt::{Attempt, Halt};
+use self::attempt::{Attempt, Halt, Spent};
+pub use self::inputs::{program, pull, run_limits};
+use self::laps::Laps;
 use self::progress::Stage;
 use self::status::{ApiServer, Writer};
 use self::verdict::Failure;
+use crate::catalog::Catalog;
 use crate::dispatch::Seen;
 use crate::journal::{Journal, RunResult};
 use crate::lease::Tenure;
 use crate::node::Node;
 use crate::uid::Uid;
 use crate::vms::Vms;
+
+/// How long a result has to reach the API server before slower work competes with it: the sync of
+/// its copy on the disk, and the VM's teardown.
+const HEAD_START: Duration = Duration::from_millis(100);
 
 /// What all runs share.
 pub struct Context {
@@ -35,8 +45,9 @@ pub struct Context {
     pub node: Node,
     pub journal: Journal,
     pub images: Store,
+    pub catalog: Catalog,
     /// Set before the node admits a run.
-    pub vms: OnceLock<Vms>,
+    pub vms: OnceLock<Arc<Vms>>,
     /// The agent is stopping, and programs have had their time.
     pub grace_over: CancellationToken,
 }
@@ -57,20 +68,25 @@ pub async fn execute(
 ) -> (Uid, Ended) {
     let (uid, span) = identify(&seen);
     let task = async {
+        let laps = Laps::since(granted_at);
+        laps.end("watch");
         let mut writer = Writer::new(ApiServer::new(&context), seen.clone());
         let stage = watch::Sender::new(Stage::Pulling(None));
         let attempt = Attempt {
             context: &context,
             uid: &uid,
             grant: &grant,
+            template: grant.template.as_ref().map(|order| context.catalog.entry(&context, order)),
             start_by: granted_at + grant.start_within,
             tenure,
             seen,
             stage: &stage,
+            laps: &laps,
         };
+        let mut spent = None;
         let ending = tokio::select! {
             // A fault in the handling of one image or guest must not end the node's other runs.
-            ending = AssertUnwindSafe(attempt.run()).catch_unwind() => ending,
+            ending = AssertUnwindSafe(attempt.run(&mut spent)).catch_unwind() => ending,
             never = progress::publish(&mut writer, stage.subscribe(), &grant.run.image) => match never {},
         };
         let outcome = match ending {
@@ -83,16 +99,14 @@ pub async fn execute(
             }
             Err(_) => Failure::Internal("the agent met a fault of its own".into()).after_start(),
         };
+        drop(attempt);
         drop(grant);
+
         let result = RunResult::now(outcome);
-        let keep = async {
-            // A run that is not in the journal is placed again if its result is lost.
-            if context.journal.may_have_started(&uid) {
-                context.journal.results.keep(&uid, &result).await;
-            }
-        };
-        let ((), ended) = tokio::join!(keep, report(&mut writer, &result));
-        context.journal.results.discard(&uid).await;
+        let ended = deliver(&context.journal, &uid, &mut writer, &result, spent).await;
+        laps.end("report");
+        debug!("stages:{laps}");
+        conclude(&context.journal, &uid, &result).await;
         ended
     };
     let ended = task.instrument(span).await;
@@ -105,14 +119,48 @@ pub async fn recover(context: Arc<Context>, seen: watch::Receiver<Seen>) -> (Uid
     let kept = context.journal.results.load(&uid).await;
     let result = kept.unwrap_or_else(|| RunResult::now(Failure::AgentDied.after_start()));
     let mut writer = Writer::new(ApiServer::new(&context), seen);
-    let ended = report(&mut writer, &result).instrument(span).await;
-    context.journal.results.discard(&uid).await;
+    let task = async {
+        let ended = report(&mut writer, &result).await;
+        conclude(&context.journal, &uid, &result).await;
+        ended
+    };
+    let ended = task.instrument(span).await;
     (uid, ended)
 }
 
+/// Reports a result, with a copy on the disk meanwhile.
+async fn deliver(
+    journal: &Journal,
+    uid: &Uid,
+    writer: &mut Writer<ApiServer>,
+    result: &RunResult,
+    spent: Option<Spent>,
+) -> Ended {
+    let delivered = CancellationToken::new();
+    let is_late = || async { timeout(HEAD_START, delivered.cancelled()).await.is_err() };
+    let tear_down = async {
+        is_late().await;
+        drop(spent);
+    };
+    let keep = async {
+        // A run that is not in the journal is placed again if its result is lost.
+        if journal.may_have_started(uid) {
+            journal.results.keep(uid, result).await;
+            if is_late().await {
+                journal.results.sync(uid).await;
+            }
+        }
+    };
+    tokio::join!(report(writer, result).inspect(|_| delivered.cancel()), tear_down, keep).0
+}
+
 async fn report(writer: &mut Writer<ApiServer>, result: &RunResult) -> Ended {
-    info!(reason = %result.outcome.reason, exit_code = result.outcome.exit_code, "finished");
     if writer.finish(result).await { Ended::Reported } else { Ended::Left }
+}
+
+async fn conclude(journal: &Journal, uid: &Uid, result: &RunResult) {
+    info!(reason = %result.outcome.reason, exit_code = result.outcome.exit_code, "finished");
+    journal.results.discard(uid).await;
 }
 
 fn identify(seen: &watch::Receiver<Seen>) -> (Uid, Span) {

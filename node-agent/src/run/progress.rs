@@ -25,6 +25,8 @@ pub struct Start {
 #[derive(Clone, Debug)]
 pub enum Stage {
     Pulling(Option<Progress>),
+    /// With the cause of the last failure, if the build is being tried again.
+    Template(Option<String>),
     Queued,
     Booting,
     Running(Start, Instant),
@@ -39,8 +41,12 @@ impl Stage {
                 let (done, total) = (megabytes(*done_bytes), megabytes(*total_bytes));
                 format!("pulling {image}: {done:.1} of {total:.1} MB")
             }
-            Self::Queued => "waiting for its turn to boot".into(),
-            Self::Booting => "booting".into(),
+            Self::Template(None) => "waiting for the node to prepare the template".into(),
+            Self::Template(Some(cause)) => {
+                format!("waiting for the node to prepare the template, which has failed ({cause})")
+            }
+            Self::Queued => "waiting for its turn to start".into(),
+            Self::Booting => "starting its VM".into(),
             Self::Running(..) => "running".into(),
         }
     }
@@ -49,7 +55,8 @@ impl Stage {
         let now = Timestamp::now();
         match self {
             Self::Pulling(_) => status.progress(Reason::PullingImage, &self.describe(image), now),
-            Self::Queued | Self::Booting if status.reason == Some(Reason::PullingImage) => {
+            Self::Template(_) => status.progress(Reason::Starting, &self.describe(image), now),
+            Self::Queued | Self::Booting if !status.message.is_empty() => {
                 status.progress(Reason::Starting, "", now)
             }
             Self::Queued | Self::Booting => status,
@@ -69,7 +76,7 @@ pub async fn publish(
     loop {
         let stage = stages.borrow_and_update().clone();
         let due = match stage {
-            Stage::Pulling(_) => next_progress,
+            Stage::Pulling(_) | Stage::Template(_) => next_progress,
             Stage::Queued | Stage::Booting => Instant::now() + RUNNING_AFTER,
             Stage::Running(_, since) => since + RUNNING_AFTER,
         };

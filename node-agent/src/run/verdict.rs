@@ -8,6 +8,7 @@ use sandboxrun_rules::LaunchError;
 use sandboxrun_sandbox::Verdict;
 
 use super::progress::Start;
+use crate::catalog::BuildFailure;
 use crate::journal::JournalError;
 
 /// An end that is not the program's own.
@@ -20,7 +21,8 @@ pub enum Failure {
     },
     Pull(PullError),
     Launch(LaunchError),
-    Boot(sandboxrun_sandbox::Error),
+    Template(BuildFailure),
+    Boot(sandboxrun_templates::Error),
     Journal(JournalError),
     /// The Lease ran out.
     Fenced,
@@ -69,6 +71,10 @@ impl Failure {
                 Fault::Platform => (Reason::InternalError, sentence(error)),
             },
             Self::Launch(error) => (Reason::StartError, error.to_string()),
+            Self::Template(failure) => (
+                if failure.is_the_specs() { Reason::StartError } else { Reason::InternalError },
+                format!("The node could not prepare the template: {}", sentence(failure.message)),
+            ),
             Self::Boot(error) => {
                 (Reason::InternalError, format!("No VM for the run: {error}. {}", error.fix()))
             }
@@ -121,7 +127,7 @@ pub fn of_program(
     outcome.usage = Some(Usage {
         wall_millis: Duration::from(ended.usage.wall).as_millis(),
         cpu_millis: Duration::from(ended.usage.cpu).as_millis(),
-        peak_memory_bytes: ended.usage.peak_memory_bytes.unwrap_or_default(),
+        peak_memory_bytes: ended.usage.peak_memory_bytes,
     });
     outcome
 }

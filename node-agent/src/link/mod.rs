@@ -1,5 +1,7 @@
 //! The link to the leading controller: found through its Lease, and made again whenever it breaks.
 
+mod session;
+
 use std::convert::Infallible;
 use std::io;
 use std::path::PathBuf;
@@ -11,20 +13,17 @@ use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use kube::runtime::watcher::{self, Event, watcher};
-use sandboxrun_rpc::message::MAX_OFFERED_IMAGES;
-use sandboxrun_rpc::{Endpoint, Grant, HandBack, Hello, LEADER_LEASE, LinkError, Offer, Secret};
-use sandboxrun_rpc::{ToAgent, ToController, connect};
+use sandboxrun_rpc::{Endpoint, Grant, HandBack, LEADER_LEASE, LinkError};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, MissedTickBehavior, interval};
+use tokio::time::Instant;
 use tracing::{info, warn};
 
+use self::session::Session;
 use crate::backoff::Backoff;
-use crate::node::Fitness;
 use crate::run::Context;
 
 /// A change of leader takes less than this, and is not worth a report.
 const QUIET_OUTAGE: Duration = Duration::from_secs(20);
-const IMAGE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// To the dispatcher, in order: so a greeting is answered after every grant of the old link.
 pub enum FromLink {
@@ -126,66 +125,10 @@ impl Linker {
         linked_at: &mut Option<Instant>,
     ) -> Result<Infallible, Broken> {
         let endpoint = endpoint.ok_or(Broken::NoLeader)?;
-        let (ask, answer) = oneshot::channel();
-        self.dispatcher.send(FromLink::Greeting(ask)).await.map_err(|_| Broken::Stopping)?;
-        let Holdings { held, mut hand_backs } = answer.await.map_err(|_| Broken::Stopping)?;
-        let token = tokio::fs::read_to_string(&self.token_file).await.map_err(Broken::Token)?;
-        let mut node = self.context.node.subscribe();
-        let mut offered = self.offer(self.cached_images());
-        let hello = Hello {
-            token: Secret::new(token.trim()),
-            node_name: self.context.node_name.clone(),
-            journal_id: self.context.journal.id(),
-            held,
-            offer: offered.clone(),
-        };
-        let mut link = connect(endpoint, &hello).await?;
+        let session = Session::open(self, endpoint).await?;
         info!("linked to the controller at {}", endpoint.address);
         *linked_at = Some(Instant::now());
         self.context.node.send_modify(|state| state.link_error = None);
-
-        let mut image_check = interval(IMAGE_CHECK_INTERVAL);
-        image_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            let images = tokio::select! {
-                            // The offer goes first, so that a run is not placed here again when it comes back.
-                            biased;
-                            _ = node.changed() => offered.images.clone(),
-                            _ = image_check.tick() => self.cached_images(),
-                            hand_back = hand_backs.recv() => {
-                                link.send(&ToController::HandBack(hand_back.ok_or(Broken::Backlog)?)).await?;
-            continue;
-                            }
-                            message = link.recv() => {
-                                let ToAgent::Grant(grant) = message?;
-                                let grant = FromLink::Grant(grant, Instant::now());
-                                self.dispatcher.send(grant).await.map_err(|_| Broken::Stopping)?;
-                                continue;
-                            }
-                        };
-            let offer = self.offer(images);
-            if offer != offered {
-                link.send(&ToController::Offer(offer.clone())).await?;
-                offered = offer;
-            }
-        }
-    }
-
-    fn cached_images(&self) -> Vec<String> {
-        let names = self.context.images.cached().into_iter().flat_map(|image| image.names);
-        let mut images: Vec<_> = names.take(MAX_OFFERED_IMAGES).collect();
-        images.sort_unstable();
-        images
-    }
-
-    fn offer(&self, images: Vec<String>) -> Offer {
-        let state = self.context.node.borrow();
-        Offer {
-            usable: state.fitness == Fitness::Fit && state.tenure.is_some(),
-            draining: state.draining,
-            cpu_millis: state.capacity.cpu.0,
-            memory_bytes: state.capacity.memory.0,
-            images,
-        }
+        session.run().await
     }
 }

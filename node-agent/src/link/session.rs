@@ -1,0 +1,140 @@
+//! One link to the controller, from the hello until it breaks.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use sandboxrun_rpc::message::MAX_OFFERED_IMAGES;
+use sandboxrun_rpc::{AgentLink, Endpoint, HandBack, Hello, Offer, Secret, connect};
+use sandboxrun_rpc::{TemplateKey, TemplateReport, ToAgent, ToController};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+
+use super::{Broken, FromLink, Holdings, Linker};
+use crate::node::Fitness;
+use crate::run::Context;
+
+const IMAGE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// Gathers the changes of a burst into one report, and keeps it out of a pooled run's way.
+const REPORT_DELAY: Duration = Duration::from_millis(50);
+
+pub struct Session<'a> {
+    linker: &'a Linker,
+    link: AgentLink,
+    hand_backs: mpsc::Receiver<HandBack>,
+    /// What the controller believes.
+    offered: Offer,
+    reported: HashMap<TemplateKey, TemplateReport>,
+}
+
+impl<'a> Session<'a> {
+    pub async fn open(linker: &'a Linker, endpoint: &Endpoint) -> Result<Self, Broken> {
+        let context = &linker.context;
+        let (ask, answer) = oneshot::channel();
+        linker.dispatcher.send(FromLink::Greeting(ask)).await.map_err(|_| Broken::Stopping)?;
+        let Holdings { held, hand_backs } = answer.await.map_err(|_| Broken::Stopping)?;
+        let token = tokio::fs::read_to_string(&linker.token_file).await.map_err(Broken::Token)?;
+        let hello = Hello {
+            token: Secret::new(token.trim()),
+            node_name: context.node_name.clone(),
+            journal_id: context.journal.id(),
+            held,
+            offer: offer(context, cached_images(context)),
+        };
+        let link = connect(endpoint, &hello).await?;
+        Ok(Self { linker, link, hand_backs, offered: hello.offer, reported: HashMap::new() })
+    }
+
+    pub async fn run(mut self) -> Result<Infallible, Broken> {
+        let context = &self.linker.context;
+        let (mut node, mut templates) =
+            (context.node.subscribe(), context.catalog.changed.subscribe());
+        // Its first tick is at once, and covers a change since the hello.
+        let mut image_check = interval(IMAGE_CHECK_INTERVAL);
+        image_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut report_at = None;
+        self.report_templates().await?;
+        loop {
+            tokio::select! {
+                // The offer goes first, so that a run is not placed here again when it comes back.
+                biased;
+                _ = node.changed() => self.update_offer(self.offered.images.clone()).await?,
+                _ = image_check.tick() => self.update_offer(cached_images(context)).await?,
+                hand_back = self.hand_backs.recv() => {
+                    let hand_back = hand_back.ok_or(Broken::Backlog)?;
+                    self.link.send(&ToController::HandBack(hand_back)).await?;
+                }
+                _ = templates.changed(), if report_at.is_none() => {
+                    report_at = Some(Instant::now() + REPORT_DELAY);
+                }
+                () = sleep_until(report_at.unwrap_or_else(Instant::now)), if report_at.is_some() => {
+                    report_at = None;
+                    templates.mark_unchanged();
+                    self.report_templates().await?;
+                }
+                message = self.link.recv() => self.obey(message?).await?,
+            }
+        }
+    }
+
+    async fn obey(&mut self, message: ToAgent) -> Result<(), Broken> {
+        let context = &self.linker.context;
+        match message {
+            ToAgent::Grant(grant) => {
+                // The controller has counted a warm VM as taken, whether or not one will be.
+                if let Some(order) = &grant.template {
+                    self.reported.remove(&order.key);
+                }
+                let grant = FromLink::Grant(grant, Instant::now());
+                self.linker.dispatcher.send(grant).await.map_err(|_| Broken::Stopping)?;
+            }
+            ToAgent::Template(order) => {
+                self.reported.remove(&order.key);
+                context.catalog.order(context, *order);
+            }
+            ToAgent::DropTemplate(key) => {
+                self.reported.remove(&key);
+                context.catalog.withdraw(&key);
+            }
+        }
+        Ok(())
+    }
+
+    async fn update_offer(&mut self, images: Vec<String>) -> Result<(), Broken> {
+        let offer = offer(&self.linker.context, images);
+        if offer != self.offered {
+            self.link.send(&ToController::Offer(offer.clone())).await?;
+            self.offered = offer;
+        }
+        Ok(())
+    }
+
+    async fn report_templates(&mut self) -> Result<(), Broken> {
+        let context = &self.linker.context;
+        for report in context.catalog.reports(context.vms.get().map(AsRef::as_ref)) {
+            if self.reported.get(&report.key) != Some(&report) {
+                self.link.send(&ToController::Template(report.clone())).await?;
+                self.reported.insert(report.key.clone(), report);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn cached_images(context: &Context) -> Vec<String> {
+    let names = context.images.cached().into_iter().flat_map(|image| image.names);
+    let mut images: Vec<_> = names.take(MAX_OFFERED_IMAGES).collect();
+    images.sort_unstable();
+    images
+}
+
+fn offer(context: &Context, images: Vec<String>) -> Offer {
+    let state = context.node.borrow();
+    Offer {
+        usable: state.fitness == Fitness::Fit && state.tenure.is_some(),
+        draining: state.draining,
+        cpu_millis: state.capacity.cpu.0,
+        memory_bytes: state.capacity.memory.0,
+        images,
+    }
+}
