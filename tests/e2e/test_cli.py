@@ -76,6 +76,7 @@ def results(module_namespace, tmp_path_factory):
         "truncated": ([busybox, "--max-output=1Ki", "-"], "seq 1 10000"),
         "timeout": ([busybox, "--timeout=5", "--", "sh", "-c", "echo so far; sleep 600"], ""),
         "no command": ([busybox, "--name=kept", "--keep", "--json", "--", "absent"], ""),
+        "no template": (["--template=absent", "--queue-timeout=1s", "--", "true"], ""),
         "no image": (["--image=absent", "--", "true"], ""),
         "no node": ([busybox, NOWHERE, "--queue-timeout=1s", "--", "true"], ""),
     }
@@ -111,6 +112,7 @@ def test_truncation_is_reported(results):
     [
         ("timeout", 124, "Timeout", "so far\n"),
         ("no image", 123, "ImagePullFailed", ""),
+        ("no template", 122, "QueueTimeout", ""),
         ("no node", 122, "QueueTimeout", ""),
     ],
 )
@@ -200,8 +202,9 @@ def test_a_program_cannot_drive_the_terminal(namespace):
         (["echo", "hello"], "", "put -- before it"),
         (["--", "cat"], "y" * 200_000, "standard input is over the 196608 characters"),
         ([], "", "required"),
+        (["--template=python", "--", "true"], "", "cannot be used with"),
     ],
-    ids=["unit", "range", "field", "context", "file", "input", "program"],
+    ids=["unit", "range", "field", "context", "file", "input", "program", "source"],
 )
 def test_a_mistake_is_named_and_runs_nothing(namespace, arguments, stdin, cause):
     result = namespace.cli("run", f"--image={BUSYBOX}", *arguments, stdin=stdin)

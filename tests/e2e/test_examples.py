@@ -1,5 +1,7 @@
 """Each file in manifests/examples does what it says, through the commands that the docs give."""
 
+import json
+
 import pytest
 
 from harness import CHECKOUT
@@ -11,6 +13,7 @@ RESULTS = {
     "shell": ("Completed", "Hello, world, from Linux\n"),
     "limits": ("Timeout", "Looping forever\n"),
     "secrets": ("Completed", "The token has 16 characters\n"),
+    "template": ("Completed", "Median: 3\n"),
     "unprivileged": ("Completed", "User 65534\n/tmp is writable\n/etc is not\n"),
 }
 
@@ -33,6 +36,18 @@ def test_kubectl_get_shows_the_result(finished, node):
     assert header.split() == ["NAME", "PHASE", "REASON", "EXIT", "NODE", "DURATION", "AGE"]
     assert row.split()[:5] == ["hello", "Succeeded", "Completed", "0", node.name]
     assert row.split()[5] == finished.status("hello")["duration"]
+
+
+def test_the_cli_runs_a_file_on_the_templates_pool(finished, tmp_path):
+    finished.templates.wait_ready("python")
+    header, row = finished.kubectl("get", "sbt", "python").stdout.splitlines()
+    assert header.split() == ["NAME", "READY", "REASON", "POOL", "WARM", "IMAGE", "AGE"]
+    assert row.split()[:6] == ["python", "True", "Prepared", "1", "1", "python:3-slim"]
+
+    script = tmp_path / "main.py"
+    script.write_text("import sys\nprint('statistics' in sys.modules, sys.argv[1:])\n")
+    status = json.loads(finished.cli("run", "--template=python", "--json", str(script), "a").stdout)
+    assert (status["startedFrom"], status["stdout"]) == ("Pool", "True ['a']\n")
 
 
 def test_applying_the_examples_again_changes_no_run(finished):

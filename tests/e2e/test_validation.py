@@ -55,6 +55,7 @@ ACCEPTED = {
 }
 REFUSED = {
     "image": [None, "", "Python", "python 3", "https://example.com/a", "a:", "a@sha256:1"],
+    "template": ["../other"],
     "limits.cpu": [True, "", "half", 0, -1, "9m", 33, "33", "1 core", {}, [], {"a": {}}, "1e99"],
     "limits.memory": [512, "512MB", "512mi", "1g", "15Mi", "257Gi", "-1Gi", "1e999999999", False],
     "limits.disk": ["1023Ki", "2Ti"],
@@ -107,6 +108,8 @@ def test_a_wrong_value_is_refused_with_the_name_of_its_field(module_namespace, p
         ({"limits": {"disk": "100m"}}, "write 100Mi"),
         ({"limits": {"memory": "512MB"}}, "such as 512Mi or 1G"),
         ({"limits": {"timeout": "1d"}}, "such as 500ms, 30s, 1h30m"),
+        ({"template": "python"}, "exactly one of image and template"),
+        ({"image": None}, "exactly one of image and template"),
         ({"unprivileged": True, "runAsUser": 0}, "cannot be 0 with unprivileged"),
         ({"script": "", "scriptName": "../a"}, "with no folder"),
         ({"script": "a" * MAX_TEXT, "args": ["b"]}, f"may hold {MAX_TEXT} characters"),
@@ -227,6 +230,37 @@ def test_runs_can_be_selected_by_node_and_phase(namespace):
         assert len(namespace.api.items(namespace.runs_path, fieldSelector=selector)) == count
     listed = json.loads(namespace.kubectl("get", "sandboxrun", "-o", "json").stdout)
     assert [run["metadata"]["name"] for run in listed["items"]] == [name]
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("image", "Python"),
+        ("limits.memory", "512m"),
+        ("prepareLimits.memory", "512m"),
+        ("prepareLimits.cpu", "64"),
+        ("prepareLimits.timeout", "1d"),
+        ("preload", ["scikit-learn"]),
+        ("pool.size", -1),
+        ("pool.size", 1001),
+        ("env", [{"name": "A=B"}]),
+        ("script", "runs have one"),
+    ],
+)
+def test_a_wrong_template_is_refused_when_new_and_when_edited(module_namespace, path, value):
+    templates, wrong = module_namespace.templates, {**spec_with(path, value), **NOWHERE}
+    right = {"image": BUSYBOX, "prepareLimits": {"cpu": 0.5, "memory": "1G"}, **NOWHERE}
+    for name in ("new", templates.apply(right, "edited")):
+        assert f"spec.{path}" in refusal(templates.apply, wrong, name)
+
+
+def test_kubectl_scale_sets_the_size_of_a_pool(namespace):
+    name = namespace.templates.apply({"image": BUSYBOX, **NOWHERE})
+    assert namespace.api.get(f"{namespace.templates.path}/{name}/scale")["status"]["replicas"] == 0
+    namespace.kubectl("scale", f"sbt/{name}", "--replicas=3")
+    assert namespace.templates.get(name)["spec"]["pool"] == {"size": 3}
+    too_many = namespace.kubectl("scale", f"sbt/{name}", "--replicas=1001", check=False)
+    assert "spec.pool.size" in too_many.stderr
 
 
 def test_kubectl_explains_the_fields(module_namespace):

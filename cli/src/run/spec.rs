@@ -18,7 +18,10 @@ pub fn build(flags: &Flags, script: Option<String>, stdin: Option<String>) -> Sa
         Some(text) => (interpreter(flags, text), words),
         None => (words, Vec::new()),
     };
-    let file_name = flags.file.as_deref().and_then(Path::file_name).filter(|name| *name != "-");
+    let file_name = flags.file.as_deref().and_then(Path::file_name).filter(|name| {
+        // The warm interpreter was started on a script with the default name.
+        *name != "-" && !is_python_on_a_template(flags)
+    });
     let spec = SandboxRunSpec {
         image: flags.image.clone(),
         template: flags.template.clone(),
@@ -63,14 +66,21 @@ pub fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
 
+fn extension(flags: &Flags) -> Option<String> {
+    Some(flags.file.as_deref()?.extension()?.to_str()?.to_ascii_lowercase())
+}
+
+fn is_python_on_a_template(flags: &Flags) -> bool {
+    flags.template.is_some() && extension(flags).as_deref() == Some("py")
+}
+
 /// The command for a script. Empty leaves the choice to its `#!` line, the template or the image.
 fn interpreter(flags: &Flags, script: &str) -> Vec<String> {
-    let extension = flags.file.as_deref().and_then(Path::extension).unwrap_or_default();
-    let command = match (&flags.interpreter, extension.to_ascii_lowercase().to_str()) {
+    let command = match (&flags.interpreter, extension(flags).as_deref()) {
         (Some(chosen), _) => chosen,
         _ if script.trim_start_matches('\u{feff}').starts_with("#!") => "",
         // Only the template's own interpreter is warm, and it may be a virtual environment's.
-        (_, Some("py")) if flags.template.is_some() => "",
+        _ if is_python_on_a_template(flags) => "",
         // Unbuffered, so that a program that is stopped has printed what it got to.
         (_, Some("py")) => "python3 -u",
         (_, Some("js" | "mjs" | "cjs" | "ts" | "mts" | "cts")) => "node",
@@ -117,6 +127,7 @@ mod tests {
             assert_eq!(spec(line, Some(script))["command"], command, "{line}");
         }
         assert_eq!(spec("dir/a.py", Some(""))["scriptName"], "a.py");
+        assert_eq!(spec("--template t a.py", Some(""))["scriptName"], Value::Null);
         assert_eq!(spec("-", Some(""))["scriptName"], Value::Null);
     }
 
