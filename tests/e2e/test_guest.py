@@ -74,6 +74,9 @@ def results(module_namespace):
             "unprivileged": shell(ATTEMPTS, unprivileged=True, limits=PATIENT),
             "clock": {"image": BUSYBOX, "command": ["date", "+%s"]},
             "most memory": shell(most, limits={"memory": "64Mi", **PATIENT}),
+            "large file": shell(
+                "dd if=/dev/zero of=/large bs=64k count=1024", limits={"memory": "16Mi", **PATIENT}
+            ),
             "high memory": shell("grep MemTotal /proc/meminfo", limits={"memory": "3200Mi"}),
         }
     )
@@ -122,6 +125,10 @@ def test_the_memory_limit_is_the_programs_own(results):
     assert results["most memory"]["reason"] == "Completed"
     assert results["most memory"]["usage"]["peakMemoryBytes"] >= 60 << 20
     assert int(results["high memory"]["stdout"].split()[1]) >= 3200 * 1024
+
+
+def test_a_file_larger_than_memory_can_be_written(results):
+    assert results["large file"]["reason"] == "Completed"
 
 
 def test_the_clock_is_the_hosts(results):

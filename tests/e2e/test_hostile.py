@@ -4,12 +4,14 @@ import json
 import shlex
 import subprocess
 import uuid
+from collections import Counter
 
 import pytest
 
 from harness import python, shell
 
 MIB = 1 << 20
+MACHINE = {"memory": "256Mi", "disk": "48Mi"}
 PLANTED = f"planted-{uuid.uuid4().hex}"
 # Prints its port, and then what each caller says.
 SERVER = """
@@ -87,42 +89,64 @@ def say(node, port, word):
     node.shell(f"python3 -c {shlex.quote(client)}")
 
 
-@pytest.fixture(scope="module")
-def results(module_namespace, node, planted):
+@pytest.fixture(scope="module", params=["image", pytest.param("pool", marks=pytest.mark.long)])
+def results(request, module_namespace, node, planted):
     """Each program's status; under "neighbour" a harmless run's, and under "heard" the server's."""
+    run_all = run_on_pools if request.param == "pool" else run_beside_a_neighbour
     command = node.argv(f"python3 -c {shlex.quote(SERVER)}")
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as server:
         port = int(server.stdout.readline())
         try:
-            statuses = run_beside_a_neighbour(module_namespace, programs(planted, port))
+            statuses = run_all(module_namespace, programs(planted, port))
         finally:
             say(node, port, "stop")
         return {**statuses, "heard": server.stdout.read().split()}
 
 
 def programs(planted, port):
+    def limits(**own):
+        return {**MACHINE, "timeout": "4m", **own}
+
     spin = "echo spinning; while :; do :; done"
     targets = [{"name": "PLANTED", "value": planted}, {"name": "PORT", "value": str(port)}]
     fill = "dd if=/dev/zero of=/fill bs=64k; stat -c %s /fill; echo x > /tmp/more"
+    panic = "echo before; sleep 2; echo c > /proc/sysrq-trigger; sleep 600"
     return {
-        "loop": shell(spin, limits={"timeout": "8s", "cpu": "250m"}),
-        "cpu": shell(spin, limits={"cpuTime": "3s", "timeout": "4m"}),
-        "memory": python("b'x' * (512 << 20)", limits={"memory": "256Mi", "timeout": "4m"}),
-        "escape": shell(ESCAPE_CGROUP, limits={"memory": "32Mi", "timeout": "4m"}),
-        "forks": python(FORK_FLOOD, limits={"processes": 12, "timeout": "4m"}),
-        "disk": shell(fill, limits={"disk": "48Mi", "memory": "24Mi", "timeout": "4m"}),
-        "prying": python(PRYING, env=targets, limits={"timeout": "4m"}),
-        "output": shell("cat /dev/zero", limits={"timeout": "15s", "output": "1Ki"}),
-        "stall": python(STALL_INIT, limits={"timeout": "45s"}),
-        "panic": shell("echo before; sleep 2; echo c > /proc/sysrq-trigger; sleep 600"),
+        "stall": python(STALL_INIT, limits=limits(timeout="40s")),
+        "loop": shell(spin, limits=limits(timeout="8s", cpu="250m")),
+        "cpu": shell(spin, limits=limits(cpuTime="3s")),
+        "memory": python("b'x' * (512 << 20)", limits=limits()),
+        "escape": shell(ESCAPE_CGROUP, limits=limits()),
+        "forks": python(FORK_FLOOD, limits=limits(processes=12)),
+        "disk": shell(fill, limits=limits()),
+        "prying": python(PRYING, env=targets, limits=limits()),
+        "output": shell("cat /dev/zero", limits=limits(timeout="15s", output="1Ki")),
+        "panic": shell(panic, limits=limits()),
     }
 
 
 def run_beside_a_neighbour(namespace, specs):
     """The neighbour is running before the first of them starts."""
-    neighbour = namespace.apply(shell("sleep 45; echo fine", limits={"timeout": "5m"}))
+    neighbour = namespace.apply(shell("sleep 40; echo fine", limits={"timeout": "5m"}))
     namespace.wait(neighbour, phase="Running")
     return {**namespace.run_all(specs), "neighbour": namespace.wait(neighbour)}
+
+
+def run_on_pools(namespace, specs):
+    """The same, each on a warm VM."""
+    templates = {}
+    for (image, command), size in Counter(
+        (s["image"], *s["command"]) for s in specs.values()
+    ).items():
+        template = {"image": image, "command": [command], "limits": MACHINE, "pool": {"size": size}}
+        templates[image] = namespace.templates.create(template)
+    for spec in specs.values():
+        spec["template"] = templates[spec.pop("image")]
+    statuses = run_beside_a_neighbour(namespace, specs)
+    for template in templates.values():
+        namespace.templates.delete(template)
+    assert {statuses[key]["startedFrom"] for key in specs} == {"Pool"}
+    return statuses
 
 
 def test_an_endless_loop_times_out_at_its_cpu_rate(results):
@@ -163,7 +187,7 @@ def test_the_disk_is_full_at_the_limit(results):
 
 def test_a_file_on_the_host_is_out_of_reach(results):
     seen = json.loads(results["prying"]["stdout"])
-    assert (seen["uid"], seen["files"], seen["disks"]) == (0, [], ["vda", "vdb"])
+    assert (seen["uid"], seen["files"], seen["disks"]) == (0, [], ["vda", "vdb", "vdc"])
 
 
 def test_a_server_on_the_hosts_loopback_is_out_of_reach(results):
