@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::CString;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -58,7 +58,6 @@ fn become_program(
     scripts: &ScriptFolder,
     stdio: [OwnedFd; 3],
 ) -> Result<Infallible> {
-    let table = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
     let user = user::resolve(
         &program.user,
         program.unprivileged,
@@ -85,6 +84,14 @@ fn become_program(
     unistd::chdir(&working_dir).to(format_args!("enter the working folder {working_dir:?}"))?;
     assume(&user, program.unprivileged).to(format_args!("become user {}", user.uid))?;
     execute(&program.argv, &environment(&program.env, &user))
+}
+
+/// An image's list of users or groups, or nothing if it has none.
+fn table(path: &str) -> String {
+    const MAX_BYTES: u64 = 1 << 20;
+    let mut bytes = Vec::new();
+    let _ = File::open(path).and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes).into()
 }
 
 fn arrange_mounts(program: &Program, cgroup: &Cgroup, scripts: &ScriptFolder) -> Result<()> {

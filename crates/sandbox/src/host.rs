@@ -18,6 +18,8 @@ use crate::{Error, Sandbox, Shape};
 const FIRST_UID: u32 = 0x7000_0000;
 const UID_COUNT: u32 = 1 << 24;
 
+/// A template's guest has run a tenant's code, and could stay silent on purpose.
+const RESTORE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Some hosts offer a `/dev/kvm` with no hardware behind it, on which a guest hangs in silence.
 const DOUBTFUL_BOOT_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -112,7 +114,7 @@ impl Host {
         files.extend(memory);
         let vmm = self.launch(shape).await?;
         vmm.call(&Command::Restore { disks }, &files).await?.map_err(Error::Restore)?;
-        Sandbox::greet(vmm, shape, PATIENCE)
+        Sandbox::greet(vmm, shape, RESTORE_TIMEOUT)
             .await
             .map_err(|error| Error::Restore(error.to_string()))
     }

@@ -18,6 +18,7 @@ use crate::{Error, Outcome, Shape, Usage, Verdict};
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 /// How long a guest has to end a program and hand over its last output, before the VM is killed.
 const KILL_GRACE: Duration = Duration::from_secs(1);
+const PARKED_CPU_MILLIS: u64 = 10;
 /// The shortest wait between two looks at the CPU clock.
 const CPU_CHECK_FLOOR: Duration = Duration::from_millis(5);
 
@@ -82,6 +83,12 @@ impl Sandbox {
     /// The rate for the next program. It cannot use more vCPUs than the VM has.
     pub fn set_cpu_millis(&mut self, cpu_millis: u64) {
         self.cpu_millis = cpu_millis.min(u64::from(self.shape.vcpus()) * 1000);
+    }
+
+    /// Holds the VM to a trickle of CPU until its next program. A preloaded module can leave a
+    /// thread running, and nobody is charged for a VM that waits.
+    pub fn park(&self) -> Result<(), Error> {
+        self.vmm.cgroup().limit_cpu(PARKED_CPU_MILLIS)
     }
 
     /// False once its VMM has died.

@@ -41,6 +41,7 @@ async fn restored(
     let restore = began.elapsed();
     ensure!(from == Origin::Snapshot, "the VM was not restored");
     if !idle.is_zero() {
+        sandbox.park()?;
         tokio::time::sleep(idle).await;
     }
     let program = job.time_in(&mut sandbox, prints).await?;
