@@ -12,6 +12,8 @@ pub enum Error {
     Call(&'static str, io::Error),
     #[error("the agent sent a command out of turn, or with the wrong descriptors")]
     OutOfTurn,
+    #[error("the guest has read a tenant's disk, so its memory cannot be shared")]
+    NotShareable,
     #[error("this kernel lacks {0}")]
     Unsupported(&'static str),
     #[error("cannot load the guest: {0}")]

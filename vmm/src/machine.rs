@@ -136,7 +136,10 @@ impl Machine {
         page_map: &PageMap,
     ) -> Result<()> {
         match what {
-            Command::Save => {
+            Command::Save { for_anyone: true } if self.devices.has_read_a_tenants_disk() => {
+                Err(Error::NotShareable)
+            }
+            Command::Save { .. } => {
                 let (arch, devices) = (arch::State::save(&self.vm, vcpus)?, self.devices.save());
                 write_json(files.one()?, &State { version: STATE_VERSION, arch, devices })?;
                 self.ram.save(page_map, &files.one()?).named("save the memory")?;

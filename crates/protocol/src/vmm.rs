@@ -16,8 +16,11 @@ pub const BLOCK_SIZE: u64 = 4096;
 pub const MAX_VCPUS: u8 = 32;
 
 /// The guest kernel's command line, less the device table. It holds nothing of a run.
+///
+/// A panic resets the machine, which ends the VMM. The rest skips work: patching out lock prefixes
+/// for one CPU, and write-protecting a kernel that root may do as it likes with.
 pub const KERNEL_ARGUMENTS: &str = "earlyprintk=ttyS0,115200,keep loglevel=1 reboot=t panic=-1 \
-    oops=panic swiotlb=noforce cryptomgr.notests rcupdate.rcu_expedited=1 tsc=reliable";
+    oops=panic swiotlb=noforce cryptomgr.notests rcupdate.rcu_expedited=1 tsc=reliable noreplace-smp rodata=off";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
@@ -39,7 +42,9 @@ pub enum Command {
     ///
     /// Descriptors: empty files for the state, for a layer of the memory that differs from the
     /// layers that it was restored from, and for the whole scratch disk as one layer.
-    Save,
+    ///
+    /// A snapshot `for_anyone` is refused if the guest has read its image or its prepared disk.
+    Save { for_anyone: bool },
     /// As [`Command::Save`], with the last descriptor alone.
     SaveDisk,
     /// Lists the pages that have been read and written since the restore, for later restores to

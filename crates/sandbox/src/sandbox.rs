@@ -65,8 +65,19 @@ impl Sandbox {
 
     /// Saves the VM into empty files, and lets it go on. The memory layer holds what differs from
     /// the layers that it was restored from; the disk layer holds the whole scratch disk.
-    pub async fn save(&self, state: File, memory: File, disk: File) -> Result<(), Error> {
-        self.vmm.call(&Command::Save, &[state, memory, disk]).await?.map_err(Error::Save)
+    ///
+    /// The VMM refuses a snapshot `for_anyone` once the guest has read anything of a tenant.
+    pub async fn save(
+        &self,
+        for_anyone: bool,
+        state: File,
+        memory: File,
+        disk: File,
+    ) -> Result<(), Error> {
+        self.vmm
+            .call(&Command::Save { for_anyone }, &[state, memory, disk])
+            .await?
+            .map_err(Error::Save)
     }
 
     /// Saves the files that programs have written, as a layer to give other VMs as `prepared`.

@@ -7,7 +7,7 @@ use std::path::Path;
 use sandboxrun_sandbox::{Sandbox, Shape};
 use sandboxrun_store::Checkpoint;
 
-use crate::snapshots::{empty_program, open_files, rehearse};
+use crate::snapshots::{Audience, empty_program, open_files, rehearse};
 use crate::{Error, Origin, Started, Templates, Turn};
 
 /// A larger guest always boots: its page descriptors alone would fill the store.
@@ -52,7 +52,8 @@ impl Templates {
     ) -> Result<Sandbox, Error> {
         let (mut sandbox, prefaulted) = self.restore(snapshot, image, files, shape).await?;
         sandbox.mount(files.is_some()).await?;
-        if !prefaulted {
+        // Every tenant gets this working set, so it is not learned on a disk that one has written.
+        if !prefaulted && files.is_none() {
             sandbox.set_cpu_millis(u64::MAX);
             rehearse(&mut sandbox, snapshot, empty_program()).await?;
             sandbox.set_cpu_millis(shape.cpu_millis);
@@ -62,7 +63,7 @@ impl Templates {
 
     /// The run waits for the save, but not for the checksums and the sync, and outlives a failure.
     async fn leave_snapshot(&self, sandbox: &Sandbox, turn: Turn) {
-        let draft = self.save(sandbox, None).await;
+        let draft = self.save(sandbox, Audience::Anyone).await;
         drop(self.with_store(move |store| {
             if let Err(error) = draft.and_then(|draft| turn.publish(store, draft)) {
                 tracing::warn!(%error, "no snapshot is kept, so the next run of this shape boots too");

@@ -4,10 +4,17 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use sandboxrun_sandbox::{Program, RunLimits, Sandbox, Saved, Shape};
+use sandboxrun_sandbox::{Program, RunLimits, Sandbox, Saved, Shape, Verdict};
 use sandboxrun_store::{Checkpoint, Draft};
 
 use crate::{Error, Templates};
+
+/// Who may be given a snapshot.
+#[derive(Clone, Copy)]
+pub(crate) enum Audience<'a> {
+    Anyone,
+    Owner { restored_from: Option<&'a Checkpoint> },
+}
 
 /// The layers of a template's prepared files.
 pub(crate) fn open_files(files: Option<&Checkpoint>) -> Result<Vec<File>, Error> {
@@ -21,16 +28,23 @@ pub(crate) fn empty_program() -> Program {
 }
 
 impl Templates {
-    /// `parent` is what the sandbox was restored from.
     pub(crate) async fn save(
         &self,
         sandbox: &Sandbox,
-        parent: Option<&Checkpoint>,
+        audience: Audience<'_>,
     ) -> Result<Draft, Error> {
         let mut draft = self.0.store.draft()?;
-        parent.map_or(Ok(()), |parent| draft.build_on_memory(parent))?;
+        if let Audience::Owner { restored_from: Some(parent) } = audience {
+            draft.build_on_memory(parent)?;
+        }
+        let for_anyone = matches!(audience, Audience::Anyone);
         sandbox
-            .save(draft.add_state()?, draft.add_memory_layer()?, draft.add_disk_layer()?)
+            .save(
+                for_anyone,
+                draft.add_state()?,
+                draft.add_memory_layer()?,
+                draft.add_disk_layer()?,
+            )
             .await?;
         Ok(draft)
     }
@@ -75,7 +89,11 @@ pub(crate) async fn rehearse(
         processes: 256,
         output_bytes: 0,
     };
-    sandbox.run(program, b"", limits, std::future::pending()).await;
+    let outcome = sandbox.run(program, b"", limits, std::future::pending()).await;
+    if !matches!(outcome.verdict, Verdict::Exited(_)) {
+        let cause = format!("a trial run ended as {:?}", outcome.verdict);
+        return Err(sandboxrun_sandbox::Error::Boot(cause).into());
+    }
     let draft = snapshot.draft_working_set()?;
     sandbox.save_working_set(draft.reopen().map_err(sandboxrun_store::Error::from)?).await?;
     Ok(snapshot.set_working_set(draft)?)

@@ -11,7 +11,7 @@ use sandboxrun_sandbox::{
 };
 use sandboxrun_store::{Checkpoint, Draft};
 
-use crate::snapshots::{empty_program, rehearse};
+use crate::snapshots::{Audience, empty_program, rehearse};
 use crate::{Error, Origin, Started, Templates, Turn};
 
 /// For the interpreter to start and import its modules.
@@ -165,7 +165,8 @@ impl Templates {
                 warm =
                     Some(sandbox.warm_up(python.clone(), &recipe.preload, PRELOAD_TIMEOUT).await?);
             }
-            let mut draft = self.save(&sandbox, parent.as_ref()).await?;
+            let mut draft =
+                self.save(&sandbox, Audience::Owner { restored_from: parent.as_ref() }).await?;
             draft.set_notes(&warm).map_err(Error::from)?;
             Ok(draft)
         };

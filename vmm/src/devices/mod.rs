@@ -69,6 +69,11 @@ impl Devices {
         State { disks, vsock: (vsock.save(), vsock.device().save()) }
     }
 
+    pub fn has_read_a_tenants_disk(&self) -> bool {
+        let [image, _scratch, prepared] = &self.disks;
+        [image, prepared].iter().any(|disk| lock(disk).device().was_read())
+    }
+
     pub fn save_scratch_disk(&self, layer: &File) -> Result<()> {
         let [_image, scratch, _prepared] = &self.disks;
         lock(scratch).device().disk().save(layer).named("save the disk")

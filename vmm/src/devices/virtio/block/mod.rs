@@ -21,11 +21,17 @@ const SECTORS_PER_BLOCK: u64 = BLOCK_SIZE / 512;
 
 pub struct Block {
     disk: Disk,
+    was_read: bool,
 }
 
 impl Block {
     pub fn new(disk: Disk) -> Self {
-        Self { disk }
+        Self { disk, was_read: false }
+    }
+
+    /// Whether the guest has asked for any of it since this VMM started.
+    pub fn was_read(&self) -> bool {
+        self.was_read
     }
 
     pub fn disk(&self) -> &Disk {
@@ -38,6 +44,7 @@ impl Block {
             return VIRTIO_BLK_S_IOERR;
         };
         let (kind, sector) = (header as u32, (header >> 64) as u64);
+        self.was_read |= kind == VIRTIO_BLK_T_IN;
         let block = sector / SECTORS_PER_BLOCK;
         let done = match kind {
             VIRTIO_BLK_T_IN | VIRTIO_BLK_T_OUT if sector % SECTORS_PER_BLOCK != 0 => {

@@ -59,6 +59,9 @@ fn the_image_cannot_be_written_even_through_a_writable_descriptor() {
     let image = layer(1, 0..BLOCKS);
     let mut driver = FakeDriver::new(Block::new(Disk::image(image.try_clone().unwrap()).unwrap()));
     assert_eq!(write(&mut driver, 0, &[9; BLOCK]), VIRTIO_BLK_S_IOERR);
+    assert!(!driver.transport.device().was_read());
+    driver.offer(0, &[Part::Out(&header(VIRTIO_BLK_T_IN, 0)), Part::In(BLOCK + 1)]);
+    assert!(driver.transport.device().was_read());
     let mut first = [0];
     image.read_exact_at(&mut first, 0).unwrap();
     assert_eq!(first, [1]);
