@@ -89,7 +89,8 @@ impl Vms {
     async fn refill(self: Arc<Self>, id: PoolId, built: Arc<Built>) {
         let memory = acquire(&self.memory, pages(charge(&built.limits).memory)).await;
         let began = Instant::now();
-        match built.start(shape(&built.limits)).await {
+        let started = built.start(shape(&built.limits)).await;
+        match started.and_then(|started| Ok(started.sandbox.park().map(|()| started)?)) {
             Ok(started) => {
                 debug!("made a warm VM in {:.1?}", began.elapsed());
                 let machine =
