@@ -47,6 +47,7 @@ agent:
   # The journal, the image cache and the VMs' disks, on the node.
   stateDir: /var/lib/sandboxrun
   imageCacheSize: 20Gi
+  checkpointCacheSize: 20Gi
   maxImageSize: 10Gi
   maxImageEntries: 1000000
   # A node whose agent is silent for longer than this loses its runs.

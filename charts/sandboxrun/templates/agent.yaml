@@ -48,6 +48,7 @@ spec:
             - --link-token-file=/var/run/sandboxrun/token
             - --registries-file=/etc/sandboxrun/registries.json
             - --image-cache-size={{ include "sandboxrun.flagValue" .Values.agent.imageCacheSize }}
+            - --checkpoint-cache-size={{ include "sandboxrun.flagValue" .Values.agent.checkpointCacheSize }}
             - --max-image-size={{ include "sandboxrun.flagValue" .Values.agent.maxImageSize }}
             - --max-image-entries={{ include "sandboxrun.flagValue" .Values.agent.maxImageEntries }}
             - --lease-duration={{ include "sandboxrun.flagValue" .Values.agent.leaseDuration }}
