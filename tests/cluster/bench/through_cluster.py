@@ -84,7 +84,7 @@ def _bursts(report: Report, client: Client, templates: Templates, large: int) ->
 
 def _let_pool_fill(templates: Templates) -> None:
     # A template's status is written at a bounded rate, so it may not show the last claim yet.
-    time.sleep(2)
+    time.sleep(3)
     templates.wait_ready(RUN["template"])
 
 
