@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rounds", type=int, default=20, help="samples of each time (20)")
     parser.add_argument("--burst", type=int, default=200, help="runs in the larger burst (200)")
     parser.add_argument("--only", choices=["node", "cluster"], help="measure one half")
+    parser.add_argument("--parts", help="of the node's half, some of cold,restore,pool,preload")
 
 
 def main(options: argparse.Namespace) -> None:
@@ -34,7 +35,7 @@ def _measure(options: argparse.Namespace) -> None:
     report = Report.empty(node.emulated, options.rounds)
     try:
         if options.only != "cluster":
-            report = on_node.measure(node, options.rounds)
+            report = on_node.measure(node, options.rounds, options.parts)
         if options.only != "node":
             through_cluster.measure(report, Agent(node), options.rounds, options.burst)
     finally:

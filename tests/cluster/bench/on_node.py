@@ -12,7 +12,7 @@ from cluster.node import Node
 from cluster.paths import SCRIPTS, TOOLS
 
 
-def measure(node: Node, rounds: int) -> Report:
+def measure(node: Node, rounds: int, parts: str | None) -> Report:
     pandas_image.publish()
     programs.install_bench(node)
     programs.install_runtimes(node)
@@ -22,6 +22,7 @@ def measure(node: Node, rounds: int) -> Report:
         *(programs.BENCH, "run", "--vmm", programs.VMM, "--guest-dir", node.guest_dir),
         *("--state-dir", folder / "state", "--registry", registry.address()),
         *("--python-root", python_root, "--rounds", rounds, "--json", figures),
+        *(["--parts", parts] if parts else []),
         *(["--emulated"] if node.emulated else []),
     ]
     prepare = f"mkdir -p {folder}/state; PATH={node.bin_dir}:$PATH"
