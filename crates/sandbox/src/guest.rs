@@ -153,6 +153,10 @@ impl<S: AsyncRead + AsyncWrite> Guest<S> {
         self.queue(&Request::Resume { seed, unix_nanos })
     }
 
+    pub fn has_queued_requests(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
     pub fn kill(&mut self, progress: &Progress) {
         let _ = self.queue(&Request::Kill { process: progress.process });
     }

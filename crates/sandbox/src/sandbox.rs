@@ -68,12 +68,17 @@ impl Sandbox {
     ///
     /// The VMM refuses a snapshot `for_anyone` once the guest has read anything of a tenant.
     pub async fn save(
-        &self,
+        &mut self,
         for_anyone: bool,
         state: File,
         memory: File,
         disk: File,
     ) -> Result<(), Error> {
+        // Requests that are still queued, such as to release the last program, would never reach
+        // the restored guests.
+        if self.guest.has_queued_requests() {
+            self.ask(&Request::Sync).await?;
+        }
         self.vmm
             .call(&Command::Save { for_anyone }, &[state, memory, disk])
             .await?

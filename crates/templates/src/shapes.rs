@@ -37,7 +37,7 @@ impl Templates {
         }
         let mut sandbox = self.0.host.boot(image, open_files(files)?, shape).await?;
         if let Some(turn) = turn {
-            self.leave_snapshot(&sandbox, turn).await;
+            self.leave_snapshot(&mut sandbox, turn).await;
         }
         sandbox.mount(files.is_some()).await?;
         Ok((Started { sandbox, from: Origin::Boot }, None))
@@ -62,7 +62,7 @@ impl Templates {
     }
 
     /// The run waits for the save, but not for the checksums and the sync, and outlives a failure.
-    async fn leave_snapshot(&self, sandbox: &Sandbox, turn: Turn) {
+    async fn leave_snapshot(&self, sandbox: &mut Sandbox, turn: Turn) {
         let draft = self.save(sandbox, Audience::Anyone).await;
         drop(self.with_store(move |store| {
             if let Err(error) = draft.and_then(|draft| turn.publish(store, draft)) {

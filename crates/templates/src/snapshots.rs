@@ -30,7 +30,7 @@ pub(crate) fn empty_program() -> Program {
 impl Templates {
     pub(crate) async fn save(
         &self,
-        sandbox: &Sandbox,
+        sandbox: &mut Sandbox,
         audience: Audience<'_>,
     ) -> Result<Draft, Error> {
         let mut draft = self.0.store.draft()?;

@@ -166,7 +166,7 @@ impl Templates {
                     Some(sandbox.warm_up(python.clone(), &recipe.preload, PRELOAD_TIMEOUT).await?);
             }
             let mut draft =
-                self.save(&sandbox, Audience::Owner { restored_from: parent.as_ref() }).await?;
+                self.save(&mut sandbox, Audience::Owner { restored_from: parent.as_ref() }).await?;
             draft.set_notes(&warm).map_err(Error::from)?;
             Ok(draft)
         };
