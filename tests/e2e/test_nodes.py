@@ -1,13 +1,12 @@
 """Runs on a node whose agent dies, stops, hangs, is cut off, or cannot boot a guest."""
 
-import re
 from signal import Signals
 
 import pytest
 
 from executions import SLEEPER, executions, start_sleeper
 from harness import eventually, shell
-from valve import Valve
+from valve import Valve, before_the_api_server
 
 KVM_LABEL = "sandboxrun.dev/kvm"
 SHORT_LEASE = {"--lease-duration": "12s"}
@@ -15,13 +14,8 @@ SHORT_LEASE = {"--lease-duration": "12s"}
 
 @pytest.fixture
 def api_valve(node):
-    """Lets a test cut the agent off from the API server. Start the agent with the `env` given."""
-    usual = node.shell(f"cat {node.root}/pod/kubeconfig").stdout
-    [address] = re.findall(r"https://([0-9.:]+)", usual)
-    with Valve(address) as valve:
-        path = node.root / "pod" / "kubeconfig-through-valve"
-        node.write(path, usual.replace(address, valve.address))
-        yield valve, {"KUBECONFIG": str(path)}
+    with before_the_api_server(node) as valve_and_env:
+        yield valve_and_env
 
 
 def kept_results(node):

@@ -1,9 +1,13 @@
 """A TCP relay on loopback that a test can shut, so that requests through it hang."""
 
+import re
 import socket
 import socketserver
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from harness.node_view import NodeView
 
 
 class Valve:
@@ -62,6 +66,17 @@ class Valve:
                 sink.sendall(data)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
+def before_the_api_server(node: NodeView) -> Iterator[tuple[Valve, dict[str, str]]]:
+    """A valve, and the environment with which an agent reaches the API server through it."""
+    usual = node.shell(f"cat {node.root}/pod/kubeconfig").stdout
+    [address] = re.findall(r"https://([0-9.:]+)", usual)
+    with Valve(address) as valve:
+        path = node.root / "pod" / "kubeconfig-through-valve"
+        node.write(path, usual.replace(address, valve.address))
+        yield valve, {"KUBECONFIG": str(path)}
 
 
 def _has_hung_up(client: socket.socket) -> bool:
