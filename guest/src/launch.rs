@@ -52,18 +52,29 @@ pub fn fork(
     unsafe { libc::_exit(127) }
 }
 
+/// Looks up the user and the command, and reads the start of the command's file.
+pub fn prefetch(program: &Program) {
+    const MAX_BYTES: u64 = 4 << 20;
+    let Ok(user) = find_user(program) else { return };
+    let search_path = environment(&program.env, &user)["PATH"];
+    let command = program.argv.first().and_then(|name| find_command(name, search_path).ok());
+    if let Some(file) = command.filter(|path| path.is_file()).and_then(|path| File::open(path).ok())
+    {
+        let _ = std::io::copy(&mut file.take(MAX_BYTES), &mut std::io::sink());
+    }
+}
+
+fn find_user(program: &Program) -> Result<User> {
+    user::resolve(&program.user, program.unprivileged, &table("/etc/passwd"), &table("/etc/group"))
+}
+
 fn become_program(
     program: &Program,
     cgroup: &Cgroup,
     scripts: &ScriptFolder,
     stdio: [OwnedFd; 3],
 ) -> Result<Infallible> {
-    let user = user::resolve(
-        &program.user,
-        program.unprivileged,
-        &table("/etc/passwd"),
-        &table("/etc/group"),
-    )?;
+    let user = find_user(program)?;
 
     unistd::setsid().to("start a session")?;
     SigSet::empty().thread_set_mask().to("unblock signals")?;

@@ -18,7 +18,7 @@ use sandboxrun_protocol::guest::{DOORBELL_PORT, Event, INIT_PORT, ProcessId, Req
 use crate::cgroup::Cgroup;
 use crate::error::{Context, Error, Result};
 use crate::process::Process;
-use crate::{machine, root};
+use crate::{launch, machine, root};
 
 const SOCKET_FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
 
@@ -198,6 +198,10 @@ impl ProcessTable {
         match request {
             Request::Mount { prepared } => {
                 root::assemble(prepared)?;
+                return Ok(Some(Event::Done));
+            }
+            Request::Prefetch { program } => {
+                launch::prefetch(&program);
                 return Ok(Some(Event::Done));
             }
             Request::Sync => {

@@ -43,6 +43,11 @@ pub enum Request {
     },
     /// Writes all files out to the scratch disk. Answered by [`Event::Done`].
     Sync,
+    /// Reads into the page cache what starting this program would read first, and runs nothing.
+    /// Answered by [`Event::Done`].
+    Prefetch {
+        program: Box<Program>,
+    },
     /// Reseeds the kernel's generator and sets the clock. It comes before any user code.
     Resume {
         seed: [u8; 32],

@@ -63,6 +63,11 @@ impl Sandbox {
         self.ask(&Request::Mount { prepared }).await
     }
 
+    /// Has the guest read what it needs to start this program, so that a snapshot holds it.
+    pub async fn prefetch(&mut self, program: Program) -> Result<(), Error> {
+        self.ask(&Request::Prefetch { program: Box::new(program) }).await
+    }
+
     /// Saves the VM into empty files, and lets it go on. The memory layer holds what differs from
     /// the layers that it was restored from; the disk layer holds the whole scratch disk.
     ///

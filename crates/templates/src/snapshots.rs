@@ -84,7 +84,7 @@ pub(crate) async fn rehearse(
     program: Program,
 ) -> Result<(), Error> {
     let limits = RunLimits {
-        timeout: Duration::from_secs(60),
+        timeout: Duration::from_secs(20),
         cpu_time: None,
         processes: 256,
         output_bytes: 0,

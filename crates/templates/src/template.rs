@@ -112,7 +112,7 @@ impl Templates {
             }
         };
         let warm = serde_json::from_value(snapshot.contents().notes.clone()).unwrap_or(None);
-        let Recipe { image, shape, .. } = recipe;
+        let Recipe { image, shape, script_run, .. } = recipe;
         let built = Built {
             templates: self.clone(),
             image,
@@ -124,7 +124,11 @@ impl Templates {
         };
         let template = Template(Arc::new(built));
         if template.0.snapshot.working_set().is_none() {
-            template.learn_working_set().await?;
+            // The command may be one that never ends, whatever its script.
+            let typical = script_run.unwrap_or_else(empty_program);
+            if template.learn_working_set(typical).await.is_err() {
+                template.learn_working_set(empty_program()).await?;
+            }
         }
         Ok(template)
     }
@@ -164,6 +168,9 @@ impl Templates {
             if let Some(python) = python {
                 warm =
                     Some(sandbox.warm_up(python.clone(), &recipe.preload, PRELOAD_TIMEOUT).await?);
+            }
+            if let (None, Some(program)) = (python, &recipe.script_run) {
+                sandbox.prefetch(program.clone()).await.map_err(Error::from)?;
             }
             let mut draft =
                 self.save(&mut sandbox, Audience::Owner { restored_from: parent.as_ref() }).await?;
@@ -211,10 +218,12 @@ impl Template {
         self.0.unwanted.store(true, Ordering::Relaxed);
     }
 
-    async fn learn_working_set(&self) -> Result<(), Error> {
+    /// In a VM that is then thrown away.
+    async fn learn_working_set(&self, mut program: Program) -> Result<(), Error> {
         let Built { shape, snapshot, warm, .. } = &*self.0;
-        let mut program = warm.as_ref().map_or_else(empty_program, |warm| warm.program().clone());
-        program.script.iter_mut().for_each(|script| script.text = "print(1)\n".into());
+        if let (Some(_), Some(script)) = (warm, &mut program.script) {
+            script.text = "print(1)\n".into();
+        }
         let mut sandbox = self.start(*shape).await?.sandbox;
         sandbox.set_cpu_millis(u64::MAX);
         let learned = rehearse(&mut sandbox, snapshot, program).await;

@@ -23,7 +23,7 @@ async fn template(rig: &Rig, job: &Job, preload: &[&str]) -> Result<Template> {
         image_digest: job.image.digest().to_string(),
         prepare: None,
         shape: SHAPE,
-        script_run: job.program.script.as_ref().map(|_| job.program.clone()),
+        script_run: Some(job.program.clone()),
         preload: preload.iter().map(ToString::to_string).collect(),
     };
     Ok(rig.templates.build(recipe).await?)

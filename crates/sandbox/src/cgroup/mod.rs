@@ -23,6 +23,7 @@ use sandboxrun_protocol::vmm::{BLOCK_SIZE, CgroupVersion};
 use crate::{Error, Shape};
 
 const CPU_PERIOD_MICROS: u64 = 100_000;
+const UNBINDING_CPU_MILLIS: u64 = 10_000_000;
 /// Kept back from the VMs for the agent, or a quarter of its limit if that is less.
 const AGENT_RESERVE: u64 = 512 << 20;
 
@@ -59,6 +60,9 @@ impl Cgroups {
         if let Some(bytes) = allowance.memory_bytes {
             limit_memory(&vms, bytes)?;
         }
+        // The kernel patches its own code when the first CPU limit is set and when the last is
+        // lifted. A limit that never binds keeps that off every run's path.
+        let _ = limit_cpu(&vms, allowance.cpu_millis.unwrap_or(UNBINDING_CPU_MILLIS));
         Ok(Self { vms, allowance })
     }
 
@@ -112,17 +116,7 @@ impl Cgroup {
 
     pub fn limit_cpu(&self, millis: u64) -> Result<(), Error> {
         // v1 refuses a quota above the parent's, which binds in any case.
-        let millis = millis.min(self.allowance.cpu_millis.unwrap_or(millis));
-        let quota = millis * CPU_PERIOD_MICROS / 1000;
-        match self.folders()? {
-            Folders::V1 { cpu, .. } => {
-                write(&cpu.join("cpu.cfs_period_us"), CPU_PERIOD_MICROS)?;
-                write(&cpu.join("cpu.cfs_quota_us"), quota)
-            }
-            Folders::V2(folder) => {
-                write(&folder.join("cpu.max"), format!("{quota} {CPU_PERIOD_MICROS}"))
-            }
-        }
+        limit_cpu(self.folders()?, millis.min(self.allowance.cpu_millis.unwrap_or(millis)))
     }
 
     pub fn lift_cpu_limit(&self) {
@@ -192,6 +186,19 @@ fn allowance(own: &Folders) -> Result<Allowance, Error> {
             .and_then(|(quota, period)| (quota * 1000).checked_div(period)),
         memory_bytes: memory.map(|bytes| bytes - AGENT_RESERVE.min(bytes / 4)),
     })
+}
+
+fn limit_cpu(folders: &Folders, millis: u64) -> Result<(), Error> {
+    let quota = millis * CPU_PERIOD_MICROS / 1000;
+    match folders {
+        Folders::V1 { cpu, .. } => {
+            write(&cpu.join("cpu.cfs_period_us"), CPU_PERIOD_MICROS)?;
+            write(&cpu.join("cpu.cfs_quota_us"), quota)
+        }
+        Folders::V2(folder) => {
+            write(&folder.join("cpu.max"), format!("{quota} {CPU_PERIOD_MICROS}"))
+        }
+    }
 }
 
 /// Caps memory and forbids swap, which would put a tenant's pages on the node's disk.

@@ -146,6 +146,12 @@ def reseed(generators: "list[Random]", numpy_generators: "list[Any]") -> None:
 def hold() -> None:
     consulted, generators = preload()
     numpy_generators = unseeded_numpy_generators()
+    if PRELOAD:
+        import gc
+
+        # Otherwise each collection, the one at exit too, writes to all pages that the modules took.
+        gc.collect()
+        gc.freeze()
     wait_for_script(consulted)
     reseed(generators, numpy_generators)
 

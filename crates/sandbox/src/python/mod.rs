@@ -75,11 +75,6 @@ impl WarmPython {
     /// Part of each snapshot that holds one.
     pub const HOOK: &str = include_str!("hook.py");
 
-    /// The run that it was started as, with an empty script.
-    pub fn program(&self) -> &Program {
-        &self.program
-    }
-
     /// The script, and what the hook reads from stdin; or `None` if the run needs a new interpreter.
     pub(crate) fn handover(&self, run: &Program) -> Option<(Script, Vec<u8>)> {
         let warm = &self.program;
