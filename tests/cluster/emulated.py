@@ -57,7 +57,7 @@ class EmulatedNode(Node):
             "console=ttyS0 quiet root=/dev/nvme0n1 rw init=/init panic=-1 mitigations=off"
             # On a busy machine the emulated timers look broken, and are not.
             f" no_timer_check tsc=reliable nowatchdog SSH_KEY={public_key}"
-            f" FIRST_FORWARDED_PORT={ports.FIRST_FORWARDED}"
+            f" FIRST_FORWARDED_PORT={ports.FIRST_FORWARDED} CGROUPS={host_image.CGROUPS}"
         )
         # With snapshot=on, writes go to an unlinked file in TMPDIR and the cached disk stays clean.
         disk = "format=raw,if=none,id=disk,snapshot=on,cache=unsafe,discard=unmap"

@@ -1,10 +1,11 @@
 """The emulated host's kernel and disk, made from Debian packages without root."""
 
+import os
 import shutil
 from pathlib import Path
 
 from cluster import debian
-from cluster.commands import run
+from cluster.commands import ClusterError, run
 from cluster.files import cached
 from cluster.node import SYSTEM_PATH
 
@@ -23,19 +24,23 @@ PACKAGES = [
     "qemu-system-x86/bookworm-backports",
     "strace",
 ]
-KERNEL = "linux-image-6.12-cloud-amd64"
+# By cgroup version. Debian builds 6.12 without version 1's memory controller, so that gets 6.1.
+KERNELS = {"v2": "linux-image-6.12-cloud-amd64", "v1": "linux-image-cloud-amd64"}
+CGROUPS = os.environ.get("SANDBOXRUN_DEV_CGROUPS", "v2")
 
 
 def build() -> Path:
     """Returns a folder that holds `vmlinuz` and `disk`."""
-    return cached("emulated-host", Path(__file__).read_text() + INIT.read_text(), _fill)
+    if CGROUPS not in KERNELS:
+        raise ClusterError(f"SANDBOXRUN_DEV_CGROUPS is {CGROUPS!r}; it must be v1 or v2")
+    return cached(f"emulated-{CGROUPS}-host", Path(__file__).read_text() + INIT.read_text(), _fill)
 
 
 def _fill(folder: Path) -> None:
     print("Building the emulated host's disk")
     root, kernel = folder / "root", folder / "kernel"
     debian.unpack(PACKAGES, root)
-    debian.unpack([KERNEL], kernel)
+    debian.unpack([KERNELS[CGROUPS]], kernel)
     next(kernel.glob("boot/vmlinuz-*")).rename(folder / "vmlinuz")
     modules = next(kernel.glob("lib/modules/*"))
     (root / "lib/modules").mkdir(exist_ok=True)

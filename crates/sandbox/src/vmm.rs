@@ -197,7 +197,14 @@ impl Vmm {
 
     pub fn is_alive(&self) -> bool {
         let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT | WaitPidFlag::WNOHANG;
-        waitid(Id::Pid(self.process.pid), flags) == Ok(WaitStatus::StillAlive)
+        // A VMM that is held to little CPU takes long to die, so a pending SIGKILL counts too.
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap_or_default();
+        let pending = status.lines().find_map(|line| line.strip_prefix("ShdPnd:\t"));
+        let killed = pending
+            .and_then(|mask| u64::from_str_radix(mask, 16).ok())
+            .is_some_and(|mask| mask & 1 << (Signal::SIGKILL as u64 - 1) != 0);
+        !killed && waitid(Id::Pid(self.process.pid), flags) == Ok(WaitStatus::StillAlive)
     }
 
     pub fn cgroup(&self) -> &Cgroup {
