@@ -58,15 +58,10 @@ print(json.dumps({
 """
 
 STALL_INIT = """
-import ctypes, sys, time
-print("stalling", flush=True)
-time.sleep(1)
-PTRACE_ATTACH = 16
-if ctypes.CDLL(None).ptrace(PTRACE_ATTACH, 1, 0, 0) != 0:
-    sys.exit("cannot stop init")
-time.sleep(1)
-print("init still relays", flush=True)
-time.sleep(600)
+echo stalling; sleep 1
+cd /proc/1/root/sys/fs/cgroup && mkdir ice && echo 1 > ice/cgroup.procs || exit 9
+echo 1 > ice/cgroup.freeze; sleep 1
+echo init still relays; sleep 600
 """
 
 # The guest's own limit is gone, so what binds is the VM's size.
@@ -112,7 +107,7 @@ def programs(planted, port):
     fill = "dd if=/dev/zero of=/fill bs=64k; stat -c %s /fill; echo x > /tmp/more"
     panic = "echo before; sleep 2; echo c > /proc/sysrq-trigger; sleep 600"
     return {
-        "stall": python(STALL_INIT, limits=limits(timeout="40s")),
+        "stall": shell(STALL_INIT, limits=limits(timeout="40s")),
         "loop": shell(spin, limits=limits(timeout="8s", cpu="250m")),
         "cpu": shell(spin, limits=limits(cpuTime="3s")),
         "memory": python("b'x' * (512 << 20)", limits=limits()),
