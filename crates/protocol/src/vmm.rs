@@ -17,9 +17,10 @@ pub const MAX_VCPUS: u8 = 32;
 
 /// The guest kernel's command line, less the device table. It holds nothing of a run.
 ///
+/// The log level comes first, or the console prints the kernel's banner at two exits a character.
 /// A panic resets the machine, which ends the VMM. The rest skips work: patching out lock prefixes
 /// for one CPU, and write-protecting a kernel that root may do as it likes with.
-pub const KERNEL_ARGUMENTS: &str = "earlyprintk=ttyS0,115200,keep loglevel=1 reboot=t panic=-1 \
+pub const KERNEL_ARGUMENTS: &str = "loglevel=1 earlyprintk=ttyS0,115200,keep reboot=t panic=-1 \
     oops=panic swiotlb=noforce cryptomgr.notests rcupdate.rcu_expedited=1 tsc=reliable noreplace-smp rodata=off";
 
 #[derive(Debug, Serialize, Deserialize)]
