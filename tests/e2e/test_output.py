@@ -94,12 +94,14 @@ def test_code_137_alone_is_not_out_of_memory(results, ending):
     assert (results[ending]["reason"], results[ending]["exitCode"]) == ("NonZeroExit", 137)
 
 
-@pytest.mark.parametrize("times", [3, pytest.param(50, marks=pytest.mark.long)])
+@pytest.mark.parametrize("times", [4, pytest.param(50, marks=pytest.mark.long)])
 def test_the_last_line_is_never_lost(namespace, times):
-    specs = {turn: shell("seq 1 200000 >&2", limits=PATIENT) for turn in range(times)}
-    for status in namespace.run_all(specs).values():
-        assert status["stderrBytes"] == SEQ_BYTES
-        assert status["stderr"].endswith("\n199999\n200000\n")
+    # In pairs: many at once would only share the same cores.
+    pair = dict.fromkeys("ab", shell("seq 1 200000 >&2", limits=PATIENT))
+    for _ in range(times // 2):
+        for status in namespace.run_all(pair).values():
+            assert status["stderrBytes"] == SEQ_BYTES
+            assert status["stderr"].endswith("\n199999\n200000\n")
 
 
 def test_a_flood_on_both_streams_neither_blocks_nor_grows_the_agent(namespace, node, agent):
