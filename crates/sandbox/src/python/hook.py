@@ -97,6 +97,21 @@ def unseeded_numpy_generators() -> "list[Any]":
     return [found[at] for at, seed in enumerate(seeds) if isinstance(seed, int) and seed >> 80]
 
 
+def freeze() -> None:
+    """Otherwise each collection, the one at exit too, writes to all pages that the modules took."""
+    import gc
+
+    gc.collect()
+    gc.freeze()
+    # The script's globals must stay in the collector's sight, or their finalizers would not run.
+    frozen = sys.modules["__main__"]
+    main = type(sys)("__main__")
+    vars(main).update(vars(frozen))
+    modules = [vars(module) for module in sys.modules.values() if type(module) is type(sys)]
+    for names in (sys.modules, *modules):
+        names.update({name: main for name, value in names.items() if value is frozen})
+
+
 def read_exactly(count: int) -> bytes:
     """Never reads ahead: what follows on this descriptor is the script's input."""
     data = b""
@@ -147,11 +162,7 @@ def hold() -> None:
     consulted, generators = preload()
     numpy_generators = unseeded_numpy_generators()
     if PRELOAD:
-        import gc
-
-        # Otherwise each collection, the one at exit too, writes to all pages that the modules took.
-        gc.collect()
-        gc.freeze()
+        freeze()
     wait_for_script(consulted)
     reseed(generators, numpy_generators)
 
