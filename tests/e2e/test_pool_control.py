@@ -80,4 +80,5 @@ def test_a_pool_yields_to_a_run_and_outlives_the_controller(namespace, node, age
     eventually(lambda: "an agent connected" in controller.log(), "the link")
     assert namespace.run(reads_version(name))["startedFrom"] == "Pool"
     assert namespace.templates.wait_ready(name)["revision"] == before["revision"]
-    assert len(set(warm) & set(node.vmm_pids())) == 2
+    # The used VM is torn down after its result is stored.
+    eventually(lambda: len(set(warm) & set(node.vmm_pids())) == 2, "only the used VM to go")
