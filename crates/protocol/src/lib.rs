@@ -8,6 +8,7 @@
 //! default, and a new request needs a higher [`guest::VERSION`]. The VMM ships with the agent, so
 //! their messages may change freely.
 
+pub mod egress;
 pub mod frame;
 pub mod guest;
 pub mod layer;
