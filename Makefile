@@ -67,5 +67,5 @@ kernel:
 	@MAKEFLAGS= guest/kernel/build >/dev/null
 
 downloads:
-	@scripts/install-tools python kubernetes registry
+	@scripts/install-tools python kubernetes registry seaweedfs
 	@scripts/cluster fetch
