@@ -72,6 +72,7 @@ def test_the_controller_fits_the_restricted_pod_security_level(namespace):
     assert "pod/controller created" in created.stdout
 
 
+@pytest.mark.long
 def test_uninstalling_with_a_live_run_blocks_no_namespace_and_leaves_no_vm(
     namespace, node, release
 ):

@@ -73,6 +73,7 @@ def test_a_run_applied_five_times_executes_once(namespace, agent):
     assert executions(agent, namespace.get("once")) == 1
 
 
+@pytest.mark.long
 def test_one_name_thirty_times_beside_a_run_that_keeps_printing(namespace, api, node):
     spec = python(
         """
@@ -114,6 +115,7 @@ def test_a_name_reused_in_haste_gets_only_the_last_result(namespace, node):
     assert node.shell(f"ls {node.state_dir}/results").stdout == ""
 
 
+@pytest.mark.long
 def test_deleting_a_run_at_any_stage_leaves_nothing(namespace, node, agent, stalled):
     booting = freeze_a_boot(namespace, node)
     never_run = [namespace.get(booting)]

@@ -65,6 +65,7 @@ def test_a_killed_agent_reports_each_run_truly(namespace, node, registry, api_va
     assert kept_results(node) == []
 
 
+@pytest.mark.long
 def test_vms_end_before_their_node_is_called_lost(namespace, api, node, api_valve, agent):
     valve, env = api_valve
     agent.restart(SHORT_LEASE, env=env)
@@ -96,6 +97,7 @@ def test_vms_end_before_their_node_is_called_lost(namespace, api, node, api_valv
     assert kept_results(node) == []
 
 
+@pytest.mark.long
 def test_a_node_that_lost_its_state_repeats_nothing(namespace, node, agent):
     name = start_sleeper(namespace)
     agent.kill()
@@ -112,6 +114,7 @@ def test_a_node_that_lost_its_state_repeats_nothing(namespace, node, agent):
     node.assert_nothing_left()
 
 
+@pytest.mark.long
 def test_a_stopping_agent_finishes_reports_or_gives_back(namespace, api, node, registry, agent):
     agent.restart({"--shutdown-grace": "12s"})
     with Valve(registry.address) as slow_registry:

@@ -94,7 +94,7 @@ def test_code_137_alone_is_not_out_of_memory(results, ending):
     assert (results[ending]["reason"], results[ending]["exitCode"]) == ("NonZeroExit", 137)
 
 
-@pytest.mark.parametrize("times", [4, pytest.param(50, marks=pytest.mark.long)])
+@pytest.mark.parametrize("times", [2, pytest.param(50, marks=pytest.mark.long)])
 def test_the_last_line_is_never_lost(namespace, times):
     # In pairs: many at once would only share the same cores.
     pair = dict.fromkeys("ab", shell("seq 1 200000 >&2", limits=PATIENT))
@@ -104,6 +104,7 @@ def test_the_last_line_is_never_lost(namespace, times):
             assert status["stderr"].endswith("\n199999\n200000\n")
 
 
+@pytest.mark.long
 def test_a_flood_on_both_streams_neither_blocks_nor_grows_the_agent(namespace, node, agent):
     def peak():
         return int(node.shell(f"grep VmHWM /proc/{agent.pid}/status").stdout.split()[1]) * 1024

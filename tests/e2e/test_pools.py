@@ -86,6 +86,7 @@ def test_pooled_vms_keep_runs_apart_and_hold_them_to_their_limits(namespace, nod
     node.assert_nothing_left()
 
 
+@pytest.mark.long
 def test_a_burst_on_a_small_pool_then_a_damaged_snapshot(namespace, node, agent):
     name = namespace.templates.create(template(5))
     script = f"echo run >> /uses; cat /uses /build-id {RANDOM}"

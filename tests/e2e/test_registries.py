@@ -70,7 +70,7 @@ def assert_refused(status, cause):
     assert cause in status["message"]
 
 
-@pytest.mark.parametrize("scheme", ["basic", "bearer"])
+@pytest.mark.parametrize("scheme", [pytest.param("basic", marks=pytest.mark.long), "bearer"])
 def test_a_private_image_needs_the_right_secret_even_once_it_is_cached(
     scheme, hosts, repository, namespace, module_namespace
 ):

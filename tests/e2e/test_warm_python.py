@@ -114,6 +114,7 @@ def test_clones_differ_even_if_a_preloaded_module_drew_before_the_snapshot(names
     compare(namespace, template, Case(seeded))
 
 
+@pytest.mark.long
 def test_the_clock_is_right_after_a_late_restore(module_namespace, template, node):
     conditions = module_namespace.templates.get(template)["status"]["conditions"]
     [ready] = (item["lastTransitionTime"] for item in conditions if item["type"] == "Ready")
