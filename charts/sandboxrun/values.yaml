@@ -16,6 +16,41 @@ imagePullSecrets: []
 #     plainHttp: true
 registries: []
 
+# How agents reach the hosts that runs are allowed.
+egress:
+  # As ADDR:PORT. Default: the nameservers of the agent's pod.
+  dnsServers: []
+  # PEM certificates that the proxy, guests and S3 clients trust, besides the public ones.
+  trustedRoots: ""
+  # An HTTP proxy for all egress. Set one of the two; a URL with a password belongs in a Secret.
+  upstreamProxy:
+    url: ""
+    # For example {name: proxy, key: url}, in the release's namespace.
+    secretKeyRef: {}
+  # Hosts and networks that are dialled without it.
+  noProxy: []
+  # Refused like private networks, for example a VPC that uses public addresses.
+  deniedCidrs: []
+
+audit:
+  # "file" for audit/audit.jsonl in agent.stateDir, or "stdout" for the pod's log.
+  destination: file
+  # For the file and its rotated copies together.
+  size: 1Gi
+
+# An S3 bucket for outputs that are too large for a run's status. With no url, those are dropped.
+store:
+  # s3://BUCKET or s3://BUCKET/PREFIX
+  url: ""
+  # Default: AWS.
+  endpoint: ""
+  # The endpoint in the outputs' URLs, if users reach the store by another name.
+  publicEndpoint: ""
+  region: ""
+  # A Secret in the release's namespace, with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  credentialsSecret: ""
+  outputUrlLifetime: 24h
+
 # A RUST_LOG filter.
 logLevel: info
 
@@ -61,6 +96,6 @@ agent:
   affinity: {}
   priorityClassName: ""
   podAnnotations: {}
-  # For example HTTPS_PROXY.
+  # For example HTTPS_PROXY, for image pulls.
   extraEnv: []
   maxUnavailable: 1

@@ -1,3 +1,17 @@
+{{- /* `helm upgrade --reuse-values` from a release that had none of these leaves them unset. */}}
+{{- $egress := .Values.egress | default dict }}
+{{- $audit := .Values.audit | default dict }}
+{{- $store := .Values.store | default dict }}
+{{- $proxy := $egress.upstreamProxy | default dict }}
+{{- if and $proxy.url $proxy.secretKeyRef }}
+{{- fail "egress.upstreamProxy: set url or secretKeyRef, not both" }}
+{{- end }}
+{{- if contains "@" ($proxy.url | default "") }}
+{{- fail "egress.upstreamProxy.url would show its password in the pod's spec: use egress.upstreamProxy.secretKeyRef" }}
+{{- end }}
+{{- if and $store.url (not $store.credentialsSecret) }}
+{{- fail "store.url needs store.credentialsSecret" }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -6,6 +20,17 @@ metadata:
   labels: {{- include "sandboxrun.labels" . | nindent 4 }}
 data:
   registries.json: {{ toJson (.Values.registries | default list) | quote }}
+{{- with $egress.trustedRoots }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: sandboxrun-trusted-roots
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "sandboxrun.labels" $ | nindent 4 }}
+data:
+  roots.pem: {{ quote . }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -24,8 +49,11 @@ spec:
     metadata:
       labels: {{- include "sandboxrun.selector" "agent" | nindent 8 }}
       annotations:
-        # The agent reads its registries once, at start.
+        # The agent reads its registries and roots once, at start.
         sandboxrun.dev/registries-checksum: {{ toJson .Values.registries | sha256sum | quote }}
+        {{- with $egress.trustedRoots }}
+        sandboxrun.dev/trusted-roots-checksum: {{ sha256sum . | quote }}
+        {{- end }}
         {{- with .Values.agent.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -54,9 +82,48 @@ spec:
             - --lease-duration={{ include "sandboxrun.flagValue" .Values.agent.leaseDuration }}
             - --shutdown-grace={{ include "sandboxrun.flagValue" .Values.agent.shutdownGraceSeconds }}s
             - --health-listen={{ .Values.listenAddress }}:8080
+            {{- range $egress.dnsServers }}
+            - {{ printf "--dns-server=%s" . | quote }}
+            {{- end }}
+            {{- if $egress.trustedRoots }}
+            - --trusted-roots-file=/etc/sandboxrun-roots/roots.pem
+            {{- end }}
+            {{- with $egress.noProxy }}
+            - {{ printf "--upstream-no-proxy=%s" (join "," .) | quote }}
+            {{- end }}
+            {{- range $egress.deniedCidrs }}
+            - {{ printf "--denied-cidr=%s" . | quote }}
+            {{- end }}
+            {{- if eq ($audit.destination | default "file") "stdout" }}
+            - --audit-log=-
+            {{- else if $audit.size }}
+            - --audit-log-size={{ include "sandboxrun.flagValue" $audit.size }}
+            {{- end }}
+            {{- with $store.url }}
+            - {{ printf "--store-url=%s" . | quote }}
+            - --store-credentials-dir=/var/run/sandboxrun-store
+            {{- with $store.endpoint }}
+            - {{ printf "--store-endpoint=%s" . | quote }}
+            {{- end }}
+            {{- with $store.publicEndpoint }}
+            - {{ printf "--store-public-endpoint=%s" . | quote }}
+            {{- end }}
+            {{- with $store.region }}
+            - {{ printf "--store-region=%s" . | quote }}
+            {{- end }}
+            {{- with $store.outputUrlLifetime }}
+            - --output-url-lifetime={{ include "sandboxrun.flagValue" . }}
+            {{- end }}
+            {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: RUST_LOG, value: {{ quote .Values.logLevel }}}
+            {{- with $proxy.url }}
+            - {name: SANDBOXRUN_UPSTREAM_PROXY, value: {{ quote . }}}
+            {{- end }}
+            {{- with $proxy.secretKeyRef }}
+            - {name: SANDBOXRUN_UPSTREAM_PROXY, valueFrom: {secretKeyRef: {{ toJson . }}}}
+            {{- end }}
             {{- with .Values.agent.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -81,6 +148,12 @@ spec:
             - {name: state, mountPath: /var/lib/sandboxrun}
             - {name: link-token, mountPath: /var/run/sandboxrun, readOnly: true}
             - {name: registries, mountPath: /etc/sandboxrun, readOnly: true}
+            {{- if $egress.trustedRoots }}
+            - {name: trusted-roots, mountPath: /etc/sandboxrun-roots, readOnly: true}
+            {{- end }}
+            {{- if $store.url }}
+            - {name: store-credentials, mountPath: /var/run/sandboxrun-store, readOnly: true}
+            {{- end }}
       volumes:
         - name: state
           hostPath: {path: {{ quote .Values.agent.stateDir }}, type: DirectoryOrCreate}
@@ -90,3 +163,11 @@ spec:
               - serviceAccountToken: {path: token, audience: sandboxrun.dev/link, expirationSeconds: 600}
         - name: registries
           configMap: {name: sandboxrun-registries}
+        {{- if $egress.trustedRoots }}
+        - name: trusted-roots
+          configMap: {name: sandboxrun-trusted-roots}
+        {{- end }}
+        {{- if $store.url }}
+        - name: store-credentials
+          secret: {secretName: {{ quote $store.credentialsSecret }}, defaultMode: 256}
+        {{- end }}

@@ -15,7 +15,7 @@ rules:
     resources: [sandboxruns]
     verbs: [list, watch, delete]
   - apiGroups: [sandboxrun.dev]
-    resources: [sandboxtemplates]
+    resources: [sandboxtemplates, sandboxpolicies]
     verbs: [list, watch]
   - apiGroups: [sandboxrun.dev]
     resources: [sandboxruns/status, sandboxtemplates/status]
@@ -24,6 +24,18 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch, patch]
+  # Policies select namespaces by their labels.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  # The cluster's own addresses, which runs may not reach. The slice is the API server's.
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [list, watch]
   # One at a time, as runs name them.
   - apiGroups: [""]
     resources: [secrets, configmaps]
