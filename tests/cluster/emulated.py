@@ -5,7 +5,9 @@ every ioctl, cgroup and seccomp filter is real.
 """
 
 import shutil
+import subprocess
 import time
+from pathlib import Path
 
 from cluster import host_image, ports
 from cluster.commands import run
@@ -14,7 +16,18 @@ from cluster.node import SYSTEM_PATH, Node
 from cluster.paths import SCRIPTS, STATE, TOOLS
 
 MEMORY = "8G"
-CPUS = 2
+# Two that work, and CPU 0, which `isolcpus` keeps idle. Whenever any CPU restores its FPU state,
+# QEMU's cpu_clear_ignne rewrites a word of CPU 0's with no lock. That word also says whether CPU 0
+# uses nested paging and takes interrupts, so a guest that runs there now and then ends the host.
+CPUS = 3
+# A busy host takes a second or two.
+ANSWER_SECONDS = 10
+
+
+def fetch() -> Path:
+    """Puts QEMU and the host's image in the cache, and returns the image's folder."""
+    run([SCRIPTS / "install-tools", "qemu"])
+    return host_image.build()
 
 
 class EmulatedNode(Node):
@@ -39,6 +52,10 @@ class EmulatedNode(Node):
             self._connection.wait_until((self.folder / "control").exists)
             self.set_clock()
 
+    def is_lost(self) -> bool:
+        # Twice, since this whole machine may have stood still.
+        return not any(self._qemu.pid and self._answers() for _ in range(2))
+
     def expose(self, port: int) -> None:
         run(self._ssh("-O", "forward", "-L", f"127.0.0.1:{port}:127.0.0.1:{port}", "node"))
 
@@ -47,14 +64,20 @@ class EmulatedNode(Node):
         self._qemu.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _answers(self) -> bool:
+        try:
+            return self.shell("true", check=False, timeout=ANSWER_SECONDS).returncode == 0
+        except subprocess.TimeoutExpired:
+            return False
+
     def _boot(self) -> None:
-        run([SCRIPTS / "install-tools", "qemu"])
-        image = host_image.build()
+        image = fetch()
         self.folder.mkdir(parents=True)
         run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / "key"])
         public_key = (self.folder / "key.pub").read_text().split()[1]
         kernel_arguments = (
             "console=ttyS0 quiet root=/dev/nvme0n1 rw init=/init panic=-1 mitigations=off"
+            " isolcpus=0"
             # On a busy machine the emulated timers look broken, and are not.
             f" no_timer_check tsc=reliable nowatchdog SSH_KEY={public_key}"
             f" FIRST_FORWARDED_PORT={ports.FIRST_FORWARDED} CGROUPS={host_image.CGROUPS}"

@@ -39,6 +39,10 @@ class Node(ABC):
     def remove(self) -> None:
         """Ends all that we started on the node, and deletes all that we put there."""
 
+    def is_lost(self) -> bool:
+        """Whether it has died or hangs, which only an emulated host can do without us."""
+        return False
+
     def shell(
         self, script: str, *, stdin: str = "", check: bool = True, timeout: float = 120
     ) -> subprocess.CompletedProcess[str]:
