@@ -2,11 +2,12 @@
 
 CARGO ?= cargo
 CARGO_FLAGS := --release --locked --workspace
+TEST_MINUTES ?= 60
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/sandboxrun/tools/bin
 export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin:/usr/sbin:/sbin
 MAKEFLAGS += --no-print-directory
 
-.PHONY: help demo up down roll-out build test unit-test test-long lint format bench
+.PHONY: help demo up down roll-out build test unit-test e2e-test test-long lint format bench
 .PHONY: system-packages binaries kernel downloads
 
 help:
@@ -28,15 +29,17 @@ roll-out: ## Rebuild one binary and put it in the cluster: BIN=sandboxrun-node-a
 build: system-packages ## Build the binaries and the guest kernel
 	@$(MAKE) --jobs=3 binaries kernel downloads
 
-test: up unit-test ## Run the unit and end-to-end tests
-	"$(TOOLS)/pytest" -m "not long" $(PYTEST_FLAGS)
+test: unit-test e2e-test ## Run the unit and end-to-end tests
 
 unit-test: system-packages ## Run Rust's tests, which need no cluster
 	@scripts/install-tools rust
-	$(CARGO) test $(CARGO_FLAGS) --no-fail-fast
+	$(CARGO) test $(CARGO_FLAGS) --tests --no-fail-fast
+
+e2e-test: up ## Run the end-to-end tests
+	@scripts/cluster test --minutes=$(TEST_MINUTES) -- -m "not long" $(PYTEST_FLAGS)
 
 test-long: up ## Run the tests that are too slow for `make test`
-	"$(TOOLS)/pytest" -m long $(PYTEST_FLAGS)
+	@scripts/cluster test --minutes=$(TEST_MINUTES) -- -m long $(PYTEST_FLAGS)
 
 lint: system-packages ## Check formatting, lints and types
 	@scripts/install-tools rust python

@@ -8,25 +8,23 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cluster import demo, lifecycle, node_choice, samples
+from cluster import demo, lifecycle, node_choice, samples, suite
 from cluster.bench import command as bench
 from cluster.bench import plot
 from cluster.commands import ClusterError
-from cluster.daemon import Daemon
-from cluster.files import locked
-from cluster.paths import CACHE, CHECKOUT_ID, LOGS
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="scripts/cluster", description="The local cluster.")
     add = parser.add_subparsers(dest="command", required=True).add_parser
-    add("fetch", help="put the sample images in the cache")
+    add("fetch", help="put the sample images, and an emulated host if need be, in the cache")
     add("up", help="start whatever is not running, and roll out what was rebuilt")
     add("roll-out", help="only roll out what was rebuilt")
     add("start-node", help="start the node alone")
     add("down", help="end and delete all that `up` made")
     add("demo", help="run the first example")
     add("logs", help="print the end of each log")
+    suite.add_arguments(add("test", help="run pytest, and watch over the node meanwhile"))
     bench.add_arguments(add("bench", help="run the benchmarks"))
     add("plot", help="print the SVG chart of a bench.json").add_argument("figures", type=Path)
     add("shell", help="run a script on the node, as root").add_argument("script")
@@ -41,23 +39,25 @@ def _dispatch(options: argparse.Namespace) -> None:
         case "fetch":
             for sample in samples.SAMPLES:
                 samples.fetch(sample)
+            node_choice.fetch()
         case "demo":
             node_choice.current()
             demo.main()
+        case "test":
+            sys.exit(suite.main(options))
         case "bench":
             bench.main(options)
         case "plot":
             print(plot.svg(json.loads(options.figures.read_text())), end="")
         case "logs":
-            for log in sorted(LOGS.glob("*.log")):
-                print(f"==> {log.name}\n{Daemon(log.stem).tail()}\n")
+            lifecycle.print_logs()
         case "shell":
             sys.exit(subprocess.run(node_choice.current().argv(options.script)).returncode)
         case "copy":
             for file in options.files:
                 node_choice.current().copy(file, f"{options.folder}/{file.name}")
         case command:
-            with locked(CACHE / f"cluster-{CHECKOUT_ID}"):
+            with lifecycle.alone():
                 _change(command)
 
 

@@ -3,14 +3,15 @@
 import json
 import subprocess
 
-from cluster import registry
-from cluster.api import Json
+from cluster import object_store, registry
+from cluster.api import Api, Json
 from cluster.commands import run
 from cluster.paths import CHECKOUT, KUBECONFIG, STATE, TOOLS
 
 CHART = CHECKOUT / "charts/sandboxrun"
 RELEASE = "sandboxrun"
 NAMESPACE = "sandboxrun-system"
+STORE_SECRET = "sandboxrun-store"
 
 # Keeps kubectl and helm away from the user's own configuration and caches.
 CLIENT_ENV = {
@@ -39,13 +40,23 @@ def values() -> Json:
             {"host": "docker.io", "mirror": f"http://{registry.address()}"},
             {"host": "127.0.0.1:*", "plainHttp": True},
         ],
+        "store": {
+            "url": object_store.URL,
+            "endpoint": object_store.endpoint(),
+            "region": object_store.REGION,
+            "credentialsSecret": STORE_SECRET,
+        },
     }
 
 
 def install() -> None:
     """Installs the release, or brings it back to the checkout's chart and our values."""
+    api, namespace = Api(), f"/api/v1/namespaces/{NAMESPACE}"
+    api.apply(namespace, {"apiVersion": "v1", "kind": "Namespace"})
+    secret = {"apiVersion": "v1", "kind": "Secret", "stringData": object_store.credentials()}
+    api.apply(f"{namespace}/secrets/{STORE_SECRET}", secret)
     helm(
         *("upgrade", "--install", RELEASE, str(CHART), "--values=-"),
-        *(f"--namespace={NAMESPACE}", "--create-namespace", "--force-conflicts"),
+        *(f"--namespace={NAMESPACE}", "--force-conflicts"),
         stdin=json.dumps(values()),
     )

@@ -15,6 +15,7 @@ PACKAGES = [
     "busybox-static",
     "dash",
     "e2fsprogs",
+    "iproute2",
     "kmod",
     "libseccomp2",
     "linux-perf",

@@ -1,7 +1,8 @@
 """Stands in for the kubelet and the scheduler, for the chart's pods only.
 
 It keeps the Node Ready. For each workload it binds the newest pod, runs its process, restarts that
-when it ends, renews its tokens, reports its readiness, and stops it when the pod is deleted.
+when it ends, renews its tokens and mounted files, reports its readiness, and stops it when the pod
+is deleted.
 """
 
 import logging
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from signal import Signals
 
-from cluster import node_choice
+from cluster import containers, node_choice
 from cluster.api import Api, Json, holds
 from cluster.daemon import Daemon
 from cluster.node import Node
@@ -23,6 +24,7 @@ from cluster.workloads import CAPACITY, NODE, PODS, Agent, Controller, Workload
 DAEMON = Daemon("kubelet")
 HEARTBEAT_SECONDS = 10
 TOKEN_RENEWAL_SECONDS = 600
+MOUNT_RENEWAL_SECONDS = 3
 # A process that fails at start is launched no more often than this.
 RESTART_SECONDS = 3
 
@@ -50,6 +52,8 @@ class PodWorker:
         self._api = workload.api
         self._container: Container | None = None
         self._pods: list[Json] = []
+        self._mounted: dict[str, str | None] = {}
+        self._mounted_at = 0.0
 
     def follow_pods(self) -> None:
         """Keeps the pods current for a minute."""
@@ -87,6 +91,9 @@ class PodWorker:
             log.info("launching %s", pod["metadata"]["name"])
             self._container = Container(pod, launched_at=time.time(), tokens_at=time.time())
             self._workload.write_tokens(pod)
+            # An emulated host that has booted again has none of them.
+            self._mounted = dict.fromkeys(self._mounted)
+            self._mount(pod)
             self._workload.launch(pod, overrides)
 
     def _tend(self, container: Container) -> None:
@@ -95,6 +102,16 @@ class PodWorker:
             container.tokens_at = time.time()
         if not container.ready and self._workload.is_ready():
             self._report(container, ready=True)
+        if time.time() > self._mounted_at + MOUNT_RENEWAL_SECONDS:
+            self._mount(container.pod)
+
+    def _mount(self, pod: Json) -> None:
+        self._mounted_at = time.time()
+        files = containers.mounted_files(self._api, pod)
+        for path in files.keys() | self._mounted.keys():
+            if path not in files or files[path] != self._mounted.get(path):
+                self._workload.write_mounted_file(path, files.get(path))
+        self._mounted = dict(files)
 
     def _terminate(self, container: Container) -> None:
         if container.kill_at is None:

@@ -3,11 +3,28 @@
 import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 
-from cluster import chart, control_plane, kubelet, node_choice, programs, registry, samples
+from cluster import (
+    chart,
+    control_plane,
+    kubelet,
+    node_choice,
+    object_store,
+    programs,
+    registry,
+    samples,
+)
+from cluster.daemon import Daemon
+from cluster.files import locked
 from cluster.node import Node
-from cluster.paths import COMMANDS, ENV_FILE, KUBECONFIG, LOCAL, STATE
+from cluster.paths import CACHE, CHECKOUT_ID, COMMANDS, ENV_FILE, KUBECONFIG, LOCAL, LOGS, STATE
 from cluster.workloads import Agent, Controller
+
+
+def alone() -> AbstractContextManager[None]:
+    """Keeps other commands from changing this checkout's cluster."""
+    return locked(CACHE / f"cluster-{CHECKOUT_ID}")
 
 
 def create_state() -> None:
@@ -25,7 +42,8 @@ def up() -> None:
     """Starts whatever is not running, and rolls out whatever has changed."""
     create_state()
     with ThreadPoolExecutor() as pool:
-        steps = [pool.submit(_start_control_plane), pool.submit(start_registry)]
+        starts = (_start_control_plane, start_registry, object_store.start)
+        steps = [pool.submit(start) for start in starts]
         node = node_choice.start()
         for step in steps:
             step.result()
@@ -50,6 +68,7 @@ def down() -> None:
         kubelet.DAEMON.kill()
         Controller().daemon.kill()
         registry.DAEMON.kill()
+        object_store.stop()
         control_plane.remove()
         if node := node_choice.existing():
             node.remove()
@@ -58,14 +77,26 @@ def down() -> None:
     ENV_FILE.unlink(missing_ok=True)
 
 
+def print_logs() -> None:
+    for log in sorted(LOGS.glob("*.log")):
+        print(f"==> {log.name}\n{Daemon(log.stem).tail()}\n")
+
+
 def _start_control_plane() -> None:
     control_plane.start()
     chart.install()
 
 
 def _write_env() -> None:
+    # In a file of their own: exported here, they would replace the user's keys for AWS itself.
+    store_env = STATE / "s3.env"
+    settings = {"AWS_ENDPOINT_URL": object_store.endpoint(), "AWS_REGION": object_store.REGION}
+    variables = settings | object_store.credentials()
+    store_env.write_text("".join(f"{name}={value}\n" for name, value in variables.items()))
     ENV_FILE.write_text(
         f"export KUBECONFIG={shlex.quote(str(KUBECONFIG))}\n"
         f'export PATH={shlex.quote(str(COMMANDS))}:"$PATH"\n'
         f"export SANDBOXRUN_REGISTRY={registry.address()}\n"
+        f"export SANDBOXRUN_S3_ENDPOINT={object_store.endpoint()}\n"
+        f"export SANDBOXRUN_S3_ENV={shlex.quote(str(store_env))}\n"
     )

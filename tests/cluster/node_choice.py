@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from cluster import programs
+from cluster import emulated, programs
 from cluster.commands import ClusterError
 from cluster.emulated import EmulatedNode
 from cluster.native import NativeNode
@@ -18,6 +18,14 @@ def current() -> Node:
     if node := existing():
         return node
     raise ClusterError("the local cluster is not up: run `make up`")
+
+
+def fetch() -> None:
+    """Makes an emulated host ready early, unless a guest is likely to boot here."""
+    wanted = os.environ.get("SANDBOXRUN_DEV_NODE")
+    has_virtualization = {"vmx", "svm"}.intersection(Path("/proc/cpuinfo").read_text().split())
+    if wanted == "emulated" or not (wanted or has_virtualization):
+        emulated.fetch()
 
 
 def start() -> Node:

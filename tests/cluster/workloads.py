@@ -5,14 +5,15 @@ Their flags are those of the pod's spec, but for paths and addresses.
 
 import json
 import os
-import re
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from pathlib import Path, PurePath
 from signal import Signals
 
-from cluster import pki, ports, programs
+from cluster import containers, pki, ports, programs
 from cluster.api import Api, Json, holds
 from cluster.chart import NAMESPACE
 from cluster.daemon import Daemon
@@ -35,7 +36,7 @@ class Overrides:
     """How a test wants a workload to differ from its pod."""
 
     stopped: bool = False
-    flags: dict[str, str] = field(default_factory=dict)
+    flags: dict[str, str | list[str]] = field(default_factory=dict)
     registries: list[Json] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
 
@@ -43,6 +44,8 @@ class Overrides:
 class Workload(ABC):
     name: str
     owner_kind: str
+    # Stands for / in the paths of its volumes.
+    mounts: PurePath
 
     def __init__(self) -> None:
         self.api = Api()
@@ -59,6 +62,10 @@ class Workload(ABC):
 
     @abstractmethod
     def write_tokens(self, pod: Json) -> None: ...
+
+    @abstractmethod
+    def write_mounted_file(self, path: str, text: str | None) -> None:
+        """`path` is as the container would see it. None removes the file."""
 
     @abstractmethod
     def launch(self, pod: Json, overrides: Overrides) -> None: ...
@@ -94,8 +101,8 @@ class Workload(ABC):
             and self.is_ready()
         )
 
-    def wait_until_usable(self) -> None:
-        self.daemon.wait_until(self.is_usable, may_be_down=True)
+    def wait_until_usable(self, timeout: float = 180) -> None:
+        self.daemon.wait_until(self.is_usable, timeout, may_be_down=True)
 
     @contextmanager
     def overrides(self) -> Iterator[Overrides]:
@@ -125,12 +132,26 @@ class Workload(ABC):
             self.daemon.wait_for_exit(EXIT_SECONDS)
             self.set_overrides(Overrides())
 
+    def _command(
+        self,
+        pod: Json,
+        program: PurePath,
+        flags: dict[str, str],
+        env: dict[str, str],
+        overrides: Overrides,
+    ) -> list[str]:
+        """The pod's own command line and environment, with ours on top, and then the test's."""
+        return containers.command(
+            self.api, pod, str(program), self.mounts, flags | overrides.flags, env | overrides.env
+        )
+
 
 class Controller(Workload):
     """Runs on this machine, at full speed, as the user."""
 
     name = "controller"
     owner_kind = "deployments"
+    mounts = STATE / "controller-mounts"
     _token = STATE / "controller.token"
 
     @property
@@ -139,6 +160,14 @@ class Controller(Workload):
 
     def write_tokens(self, pod: Json) -> None:
         write_atomically(self._token, self.api.pod_token(pod))
+
+    def write_mounted_file(self, path: str, text: str | None) -> None:
+        file = Path(f"{self.mounts}{path}")
+        if text is None:
+            file.unlink(missing_ok=True)
+        else:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(file, text)
 
     def launch(self, pod: Json, overrides: Overrides) -> None:
         kubeconfig = STATE / "controller.kubeconfig"
@@ -149,7 +178,7 @@ class Controller(Workload):
             "--health-listen": self.health_address,
         }
         env = {"KUBECONFIG": str(kubeconfig), "PATH": os.defpath}
-        self.daemon.start(_command(pod, str(programs.CONTROLLER), flags, env, overrides))
+        self.daemon.start(self._command(pod, programs.CONTROLLER, flags, env, overrides))
 
     def pid(self) -> int | None:
         return self.daemon.pid
@@ -164,6 +193,7 @@ class Agent(Workload):
     name = "agent"
     owner_kind = "daemonsets"
     _files = Node.root / "pod"
+    mounts = _files / "mounts"
     link_token = _files / "link-token"
     pid_file = _files / "pid"
 
@@ -188,6 +218,13 @@ class Agent(Workload):
         self.node.write(self._files / "token", self.api.pod_token(pod))
         self.node.write(self.link_token, self.api.pod_token(pod, "sandboxrun.dev/link"))
 
+    def write_mounted_file(self, path: str, text: str | None) -> None:
+        file = f"{self.mounts}{path}"
+        if text is None:
+            self.node.shell(f"rm -f {shlex.quote(file)}")
+        else:
+            self.node.write(file, text)
+
     def launch(self, pod: Json, overrides: Overrides) -> None:
         node, files = self.node, self._files
         settings = self.api.get(f"/api/v1/namespaces/{NAMESPACE}/configmaps/sandboxrun-registries")
@@ -204,7 +241,7 @@ class Agent(Workload):
             **{f"--{resource}": amount for resource, amount in CAPACITY.items()},
         }
         env = {"KUBECONFIG": str(files / "kubeconfig"), "PATH": SYSTEM_PATH}
-        command = node.in_cgroup("agent", _command(pod, str(programs.AGENT), flags, env, overrides))
+        command = node.in_cgroup("agent", self._command(pod, programs.AGENT, flags, env, overrides))
         self.daemon.start(node.argv(f"echo $$ >{self.pid_file}; {command}"))
         # Until then it could not be signalled.
         self.daemon.wait_until(lambda: self.pid() or not self.daemon.pid, may_be_down=True)
@@ -222,29 +259,3 @@ class Agent(Workload):
         # The cgroup tells our agent from a process that has been given its pid since.
         cgroup = self.node.cgroup("agent")
         return f"read pid <{self.pid_file} && grep -q {cgroup} /proc/$pid/cgroup"
-
-
-def _command(
-    pod: Json, program: str, flags: dict[str, str], env: dict[str, str], overrides: Overrides
-) -> list[str]:
-    """The pod's own command line and environment, with ours on top, and then the test's."""
-    container = pod["spec"]["containers"][0]
-    fields = {
-        "metadata.name": pod["metadata"]["name"],
-        "metadata.namespace": pod["metadata"]["namespace"],
-        "spec.nodeName": Node.name,
-        "status.podIP": "127.0.0.1",
-    }
-    own_env = {
-        variable["name"]: fields[variable["valueFrom"]["fieldRef"]["fieldPath"]]
-        if "valueFrom" in variable
-        else variable.get("value", "")
-        for variable in container["env"]
-    }
-    own_flags = dict(
-        re.sub(r"\$\((\w+)\)", lambda name: own_env[name[1]], argument).split("=", 1)
-        for argument in container["args"]
-    )
-    env = own_env | env | overrides.env
-    flags = own_flags | flags | overrides.flags
-    return ["env", "-i", *map("=".join, env.items()), program, *map("=".join, flags.items())]

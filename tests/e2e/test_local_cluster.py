@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import ssl
 import subprocess
 from contextlib import closing, suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cluster import pki, ports
+from cluster import object_store, pki, ports
 from cluster.daemon import Daemon
 from cluster.paths import ENV_FILE, STATE
 from harness import Api, shell
@@ -37,7 +38,7 @@ def get_without_credentials(server, path):
 
 
 def test_servers_listen_on_loopback_only(node):
-    names = ["etcd", "kube-apiserver", "registry", "controller"]
+    names = ["etcd", "kube-apiserver", "registry", "object-store", "controller"]
     for name in names + (["emulated-host", "ssh"] if node.emulated else []):
         assert listening_addresses(Daemon(name).pid) == {LOOPBACK}, name
     assert listening_addresses(Daemon("kube-controller-manager").pid) == set()
@@ -71,6 +72,23 @@ def test_the_env_file_gives_the_tools_and_the_sample_images(api):
     """
     output = subprocess.check_output(["sh", "-ec", script, ENV_FILE])
     assert {"busybox", "node", "python"} <= set(json.loads(output)["repositories"])
+
+
+def test_the_env_file_leads_to_the_store(api):
+    script = """
+        . "$0" && . "$SANDBOXRUN_S3_ENV"
+        curl -fsS --noproxy '*' --aws-sigv4 "aws:amz:$AWS_REGION:s3" \
+            --user "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" \
+            --header 'x-amz-content-sha256: UNSIGNED-PAYLOAD' "$SANDBOXRUN_S3_ENDPOINT/"
+    """
+    buckets = subprocess.check_output(["sh", "-ec", script, ENV_FILE], text=True)
+    assert f"<Name>{object_store.BUCKET}</Name>" in buckets
+
+
+def test_an_emulated_host_keeps_the_agent_off_its_first_cpu(node, agent):
+    """CPUS in cluster/emulated.py says why."""
+    cpus = node.shell(f"python3 -Sc 'import os; print(*os.sched_getaffinity({agent.pid}))'").stdout
+    assert set(map(int, cpus.split())) == ({1, 2} if node.emulated else os.sched_getaffinity(0))
 
 
 def test_the_harness_sees_what_a_live_run_holds(namespace, node):

@@ -12,7 +12,7 @@ from cluster.chart import CHART, RELEASE, helm, kubectl
 from cluster.chart import NAMESPACE as SYSTEM_NAMESPACE
 from cluster.commands import eventually
 from cluster.paths import CHECKOUT
-from harness.namespace import Namespace
+from harness.namespace import POLICIES, Namespace
 from harness.specs import BUSYBOX, NODE_JS, PYTHON, python, shell
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "CHART",
     "CHECKOUT",
     "NODE_JS",
+    "POLICIES",
     "PYTHON",
     "RELEASE",
     "SYSTEM_NAMESPACE",

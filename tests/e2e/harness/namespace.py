@@ -16,6 +16,7 @@ from cluster.templates import Templates
 Key = TypeVar("Key")
 # Wide, because it covers a first pull on a busy emulated host. Only a failing test waits it out.
 PATIENCE = 300.0
+POLICIES = "/apis/sandboxrun.dev/v1alpha1/sandboxpolicies"
 
 
 class Namespace:
@@ -29,6 +30,7 @@ class Namespace:
         # For a test that starts kubectl or the CLI itself.
         self.env = {**os.environ, **chart.CLIENT_ENV, "PATH": f"{COMMANDS}:{os.environ['PATH']}"}
         self._numbers = itertools.count(1)
+        self._policies: set[str] = set()
 
     def manifest(self, spec: Json, name: str | None = None, **metadata: object) -> Json:
         return {
@@ -108,6 +110,26 @@ class Namespace:
     def config_map(self, name: str, values: dict[str, str]) -> None:
         self.api.create(f"{self.path}/configmaps", {"metadata": {"name": name}, "data": values})
 
+    def policy(self, spec: Json, suffix: str = "policy") -> str:
+        """Applies a SandboxPolicy that selects only this namespace, and returns its name.
+
+        Applied again with the same suffix, it is replaced. It is removed with the namespace.
+        """
+        name = f"{self.name}-{suffix}"
+        selector = {"matchLabels": {"kubernetes.io/metadata.name": self.name}}
+        manifest = {
+            "apiVersion": "sandboxrun.dev/v1alpha1",
+            "kind": "SandboxPolicy",
+            "metadata": {"name": name},
+            "spec": {"namespaceSelector": selector, **spec},
+        }
+        self._policies.add(name)
+        self.api.apply(f"{POLICIES}/{name}", manifest)
+        return name
+
+    def delete_policy(self, name: str) -> None:
+        self.api.delete(f"{POLICIES}/{name}")
+
     def kubectl(
         self, *arguments: str, stdin: str = "", check: bool = True
     ) -> subprocess.CompletedProcess[str]:
@@ -139,4 +161,6 @@ class Namespace:
         # The namespace controller would wait some seconds first, and the next test needs the room.
         self.api.delete(self.runs_path)
         self.api.delete(self.templates.path)
+        for name in self._policies:
+            self.delete_policy(name)
         self.api.delete(self.path)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from signal import Signals
 
 from cluster.api import Json
+from cluster.containers import Flags
 from cluster.workloads import EXIT_SECONDS, Overrides, Workload
 
 
@@ -52,19 +53,22 @@ class Process:
 
     def start(
         self,
-        flags: Mapping[str, str] | None = None,
+        flags: Flags | None = None,
         *,
         registries: Sequence[Json] = (),
         env: Mapping[str, str] | None = None,
     ) -> None:
-        """Waits until it is ready. Flags are like {"--cpu": "2"}; registries add to the usual."""
+        """Waits until it is ready. Registries add to the usual.
+
+        Flags replace the pod's, as in {"--cpu": "2"}. A list repeats one, and [] drops it.
+        """
         overrides = Overrides(False, dict(flags or {}), list(registries), dict(env or {}))
         self.workload.set_overrides(overrides)
         self.workload.daemon.wait_until(self.workload.is_ready, may_be_down=True)
 
     def restart(
         self,
-        flags: Mapping[str, str] | None = None,
+        flags: Flags | None = None,
         *,
         registries: Sequence[Json] = (),
         env: Mapping[str, str] | None = None,
@@ -75,7 +79,7 @@ class Process:
     @contextmanager
     def restarted(
         self,
-        flags: Mapping[str, str] | None = None,
+        flags: Flags | None = None,
         *,
         registries: Sequence[Json] = (),
         env: Mapping[str, str] | None = None,
