@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use nix::mount::MsFlags;
 use nix::sys::signal::SigSet;
 use nix::unistd::{self, AccessFlags, Gid, Pid, Uid};
+use sandboxrun_protocol::files::OUTPUT_DIR;
 use sandboxrun_protocol::guest::{Program, SCRIPT_DIR};
 
 use crate::cgroup::{self, Cgroup};
@@ -114,7 +115,7 @@ fn arrange_mounts(program: &Program, cgroup: &Cgroup, scripts: &ScriptFolder) ->
     graft(scripts.path(), SCRIPT_DIR, MsFlags::MS_BIND)?;
     restrict(SCRIPT_DIR, MsFlags::MS_RDONLY)?;
     if program.read_only_root || program.unprivileged {
-        for path in ["/tmp", "/out"] {
+        for path in ["/tmp", OUTPUT_DIR] {
             graft(path, path, MsFlags::MS_BIND)?;
         }
     }
@@ -126,7 +127,7 @@ fn arrange_mounts(program: &Program, cgroup: &Cgroup, scripts: &ScriptFolder) ->
             graft("/var/tmp", "/var/tmp", MsFlags::MS_BIND)?;
             restrict("/var/tmp", INERT)?;
         }
-        for path in ["/tmp", "/out", "/dev/shm"] {
+        for path in ["/tmp", OUTPUT_DIR, "/dev/shm"] {
             restrict(path, INERT)?;
         }
         // A user namespace would hand capabilities back. The kernel refuses one to a process whose

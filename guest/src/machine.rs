@@ -1,4 +1,4 @@
-//! Settings of the whole guest: its console, name, loopback, clock and randomness.
+//! Settings of the whole guest: its console, name, limits, clock and randomness.
 
 use std::fs::{self, File};
 use std::os::fd::{AsRawFd, IntoRawFd};
@@ -7,7 +7,6 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::mount::MsFlags;
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
 use nix::time::{ClockId, clock_settime};
 
 use crate::error::{Context, Result};
@@ -15,13 +14,18 @@ use crate::root::mount;
 
 pub const HOSTNAME: &str = "sandbox";
 
-const SYSCTLS: [(&str, &str); 4] = [
+const SYSCTLS: [(&str, &str); 7] = [
     // As the kubelet sets it: a large allocation succeeds, and touching it meets the limit.
     ("vm/overcommit_memory", "1"),
     // The default follows RAM, and could bind before `limits.processes`.
     ("kernel/threads-max", "65536"),
     ("net/ipv4/ip_unprivileged_port_start", "0"),
     ("net/ipv4/ping_group_range", "0 2147483647"),
+    // No link-local address, and so no timers that look for a router.
+    ("net/ipv6/conf/dummy0/addr_gen_mode", "1"),
+    // The defaults would drop packets after a few thousand short connections.
+    ("net/netfilter/nf_conntrack_max", "65536"),
+    ("net/netfilter/nf_conntrack_tcp_timeout_time_wait", "60"),
 ];
 
 /// Mounts /dev, and fills the three standard descriptors with the kernel's log.
@@ -41,19 +45,7 @@ pub fn configure() -> Result<()> {
         fs::write(format!("/proc/sys/{name}"), value).to(format_args!("set {name}"))?;
     }
     setrlimit(Resource::RLIMIT_NOFILE, 65_536, 1 << 20).to("raise the limit on open files")?;
-    setrlimit(Resource::RLIMIT_NPROC, RLIM_INFINITY, RLIM_INFINITY).to("lift the process limit")?;
-    raise_loopback().to("bring up the loopback interface")
-}
-
-fn raise_loopback() -> nix::Result<()> {
-    let socket = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
-    let mut ifr_name = [0; libc::IFNAMSIZ];
-    ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
-    let ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as libc::c_short;
-    let request = libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags } };
-    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
-    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) })
-        .map(drop)
+    setrlimit(Resource::RLIMIT_NPROC, RLIM_INFINITY, RLIM_INFINITY).to("lift the process limit")
 }
 
 /// `struct rand_pool_info`, with room for one seed.

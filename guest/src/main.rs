@@ -1,9 +1,11 @@
 //! PID 1 of every guest. It mounts the image, and starts and watches processes for the agent.
 //!
 //! - `server`: one thread that polls the agent's connections, the processes' pipes and `SIGCHLD`.
+//! - `table`: what each request does.
 //! - `root`, `machine`: the file system and the settings that a container would have.
 //! - `process`, `output`, `cgroup`, `script`: one process, its streams, its limits and its file.
 //! - `launch`, `user`: what a new process does before it becomes the program.
+//! - `network`, `trust`: the way to the host's proxy. `files`: /in and /out. `vsock`: their sockets.
 //!
 //! May depend on `protocol` alone.
 
@@ -13,14 +15,19 @@
 
 mod cgroup;
 mod error;
+mod files;
 mod launch;
 mod machine;
+mod network;
 mod output;
 mod process;
 mod root;
 mod script;
 mod server;
+mod table;
+mod trust;
 mod user;
+mod vsock;
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 #[cfg_attr(test, allow(dead_code))]
@@ -39,8 +46,8 @@ extern "C" fn main() -> libc::c_int {
 
 fn boot() -> error::Result<std::convert::Infallible> {
     machine::open_console()?;
-    root::lay_groundwork()?;
+    let input_folder = root::lay_groundwork()?;
     machine::configure()?;
     cgroup::enable_controllers()?;
-    server::Server::listen()?.serve()
+    server::Server::listen(network::Network::open()?, input_folder)?.serve()
 }

@@ -15,6 +15,7 @@ use sandboxrun_protocol::guest::{
 
 use crate::cgroup::Cgroup;
 use crate::error::{Context, Error, Result};
+use crate::files::has_outputs;
 use crate::launch;
 use crate::output::Output;
 use crate::script::ScriptFolder;
@@ -87,8 +88,9 @@ impl Process {
         let _ = self.complaints.read_to_end(&mut complaint);
         let event = if complaint.is_empty() {
             let out_of_memory = self.cgroup.ran_out_of_memory();
-            let exit =
-                Exit { code, out_of_memory, peak_memory_bytes: self.cgroup.peak_memory_bytes() };
+            let (peak_memory_bytes, left_outputs) =
+                (self.cgroup.peak_memory_bytes(), has_outputs());
+            let exit = Exit { code, out_of_memory, peak_memory_bytes, left_outputs };
             Event::Exited { process: self.id, exit }
         } else {
             Event::StartFailed {
@@ -137,8 +139,9 @@ impl Process {
             .chain(outputs.map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)))
     }
 
-    /// Moves what can be moved without blocking: input in, and output and the ending to `outbox`.
-    pub fn pump(&mut self, buffer: &mut [u8], outbox: Option<&mut Vec<u8>>) {
+    /// Moves what can be moved without blocking: input in, and output to `outbox`, with the
+    /// ending if it `may_end`.
+    pub fn pump(&mut self, buffer: &mut [u8], outbox: Option<&mut Vec<u8>>, may_end: bool) {
         self.stdin.write();
         self.stdout.read(buffer);
         self.stderr.read(buffer);
@@ -146,7 +149,8 @@ impl Process {
         self.stdout.send(self.id, Stream::Stdout, outbox);
         self.stderr.send(self.id, Stream::Stderr, outbox);
         if let Some((event, told @ false)) = &mut self.ending {
-            *told = self.stdout.is_drained()
+            *told = may_end
+                && self.stdout.is_drained()
                 && self.stderr.is_drained()
                 && frame::encode_message(event, outbox).is_ok();
         }

@@ -1,18 +1,23 @@
 //! The root file system: the scratch disk over the image, with what a container has mounted on it.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 
 use nix::mount::MsFlags;
 use nix::sys::stat::{Mode, umask};
+use sandboxrun_protocol::files::{INPUT_DIR, OUTPUT_DIR};
 use sandboxrun_protocol::guest::SCRIPT_DIR;
 
 use crate::error::{Context, Result};
 use crate::machine::HOSTNAME;
+use crate::network::NAME_SERVER;
 
 const IMAGE_DEVICE: &str = "/dev/vda";
 const SCRATCH_DEVICE: &str = "/dev/vdb";
 const PREPARED_DEVICE: &str = "/dev/vdc";
+/// Beside the overlay, so that no template keeps them.
+const INPUTS: &str = "/scratch/in";
 /// No background work and no checks: the disk is our own, and short-lived.
 const UNTENDED: &str = "noinit_itable,no_prefetch_block_bitmaps,noblock_validity";
 
@@ -44,17 +49,22 @@ fn folder(path: &str, mode: u32) -> Result<()> {
     DirBuilder::new().mode(mode).create(path).to(format_args!("create {path}"))
 }
 
-/// All that needs no image, so that a snapshot can hold it.
-pub fn lay_groundwork() -> Result<()> {
+/// All that needs no image, so that a snapshot can hold it. Gives the one way to write to /in.
+pub fn lay_groundwork() -> Result<OwnedFd> {
     umask(Mode::empty());
-    for path in ["/image", "/prepared", "/scratch", "/next", "/proc", "/sys", SCRIPT_DIR] {
+    for path in ["/image", "/prepared", "/scratch", "/next", "/proc", "/sys", SCRIPT_DIR, INPUT_DIR]
+    {
         folder(path, 0o755)?;
     }
     mount_device(SCRATCH_DEVICE, "ext4", "/scratch", MsFlags::MS_NOATIME, UNTENDED)?;
     folder("/scratch/upper", 0o755)?;
     folder("/scratch/work", 0o700)?;
+    folder(INPUTS, 0o755)?;
+    graft(INPUTS, INPUT_DIR, MsFlags::MS_BIND)?;
+    graft(INPUT_DIR, INPUT_DIR, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY)?;
     write_fixtures()?;
-    mount_kernel_filesystems()
+    mount_kernel_filesystems()?;
+    File::open(INPUTS).map(OwnedFd::from).to("open the folder for inputs")
 }
 
 /// A prepared disk is the scratch disk of an earlier guest: its upper layer is now a lower one.
@@ -70,7 +80,7 @@ pub fn assemble(prepared: bool) -> Result<()> {
          xino=on,redirect_dir=on,uuid=null"
     );
     mount("overlay", "/next", MsFlags::MS_NOATIME, &layers)?;
-    for path in ["/dev", "/proc", "/sys", SCRIPT_DIR] {
+    for path in ["/dev", "/proc", "/sys", SCRIPT_DIR, INPUT_DIR] {
         graft(path, &format!("/next{path}"), MsFlags::MS_MOVE)?;
     }
     nix::unistd::chdir("/next").to("enter the new root")?;
@@ -81,16 +91,17 @@ pub fn assemble(prepared: bool) -> Result<()> {
 /// A thin layer above the image with our mount points and files. As a layer it writes nothing to
 /// the disk, and it replaces whatever the image has at those names, links included.
 fn write_fixtures() -> Result<()> {
-    for path in ["", "/dev", "/etc", "/proc", "/sys", SCRIPT_DIR] {
+    for path in ["", "/dev", "/etc", "/proc", "/sys", SCRIPT_DIR, INPUT_DIR] {
         folder(&format!("/fixtures{path}"), 0o755)?;
     }
     folder("/fixtures/tmp", 0o1777)?;
-    folder("/fixtures/out", 0o1777)?;
+    folder(&format!("/fixtures{OUTPUT_DIR}"), 0o1777)?;
     let hosts =
         format!("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n127.0.1.1\t{HOSTNAME}\n");
-    // With no name server listed, clients ask loopback and are refused at once.
+    // The stub loses no query, so a second try would only be recorded twice.
+    let resolver = format!("nameserver {NAME_SERVER}\noptions timeout:30 attempts:1\n");
     let files =
-        [("hosts", hosts), ("hostname", format!("{HOSTNAME}\n")), ("resolv.conf", String::new())];
+        [("hosts", hosts), ("hostname", format!("{HOSTNAME}\n")), ("resolv.conf", resolver)];
     // From here on the mask is the one that programs inherit.
     umask(Mode::from_bits_truncate(0o022));
     for (name, text) in files {

@@ -1,28 +1,29 @@
-//! Init's one loop: connections from the host, their requests, and the processes that they started.
+//! Init's one loop: connections from the host, the processes' pipes, and the network.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, VsockAddr};
-use nix::unistd::Pid;
+use sandboxrun_protocol::files::PORT as FILES_PORT;
 use sandboxrun_protocol::frame::{self, Decoder, Frame};
-use sandboxrun_protocol::guest::{DOORBELL_PORT, Event, INIT_PORT, ProcessId, Request, VERSION};
+use sandboxrun_protocol::guest::{DOORBELL_PORT, Event, INIT_PORT, VERSION};
 
-use crate::cgroup::Cgroup;
 use crate::error::{Context, Error, Result};
-use crate::process::Process;
-use crate::{launch, machine, root};
+use crate::network::Network;
+use crate::table::{ConnectionId, ProcessTable};
+use crate::{files, vsock};
 
-const SOCKET_FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
-
-type ConnectionId = u64;
+/// How long a program's end is held back for what it sent just before, which a kernel would go on
+/// delivering. The host cuts the network when it hears of the end.
+const LINGER: Duration = Duration::from_secs(3);
+const LINGER_STEP_MILLIS: u8 = 100;
 
 struct Connection {
     socket: File,
@@ -32,53 +33,44 @@ struct Connection {
 
 pub struct Server {
     listener: OwnedFd,
+    transfers: OwnedFd,
     /// Kept open, or the call could be withdrawn before the host has seen it.
     _doorbell: OwnedFd,
     children: SignalFd,
+    network: Network,
+    input_folder: OwnedFd,
     connections: BTreeMap<ConnectionId, Connection>,
     accepted: ConnectionId,
     table: ProcessTable,
-}
-
-#[derive(Default)]
-struct ProcessTable {
-    processes: BTreeMap<ProcessId, (Process, ConnectionId)>,
-    /// Cgroups of released processes whose members are still dying.
-    dying: Vec<Cgroup>,
+    linger_until: Option<Instant>,
 }
 
 impl Server {
-    pub fn listen() -> Result<Self> {
+    pub fn listen(network: Network, input_folder: OwnedFd) -> Result<Self> {
         let mask = SigSet::from(Signal::SIGCHLD);
         mask.thread_block().to("block SIGCHLD")?;
         let children = SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
             .to("watch SIGCHLD")?;
-
-        let vsock = || {
-            socket::socket(AddressFamily::Vsock, SockType::Stream, SOCKET_FLAGS, None)
-                .to("open vsock")
-        };
-        let listener = vsock()?;
-        socket::bind(listener.as_raw_fd(), &VsockAddr::new(libc::VMADDR_CID_ANY, INIT_PORT))
-            .and_then(|()| socket::listen(&listener, Backlog::MAXCONN))
-            .to("listen on vsock")?;
-        let doorbell = vsock()?;
-        match socket::connect(
-            doorbell.as_raw_fd(),
-            &VsockAddr::new(libc::VMADDR_CID_HOST, DOORBELL_PORT),
-        ) {
-            Err(Errno::EINPROGRESS | Errno::ECONNRESET) => {}
-            other => other.to("ring the host")?,
-        }
-        let (connections, table) = Default::default();
-        Ok(Self { listener, _doorbell: doorbell, children, connections, accepted: 0, table })
+        Ok(Self {
+            listener: vsock::listen(INIT_PORT).to("listen on vsock")?,
+            transfers: vsock::listen(FILES_PORT).to("listen on vsock")?,
+            _doorbell: vsock::dial(DOORBELL_PORT).to("ring the host")?,
+            children,
+            network,
+            input_folder,
+            connections: BTreeMap::new(),
+            accepted: 0,
+            table: ProcessTable::default(),
+            linger_until: None,
+        })
     }
 
     pub fn serve(mut self) -> Result<Infallible> {
         let mut buffer = vec![0; frame::MAX_CHUNK];
         loop {
             let ready = self.wait()?;
-            let (caller, child, requests) = (ready[0], ready[1], &mut ready[2..].iter());
+            let [caller, transfer, child, traffic, ref others @ ..] = ready[..] else { continue };
+            let mut requests = others.iter();
             self.connections.retain(|&id, connection| {
                 requests.next() != Some(&true)
                     || connection.receive(id, &mut self.table, &mut buffer)
@@ -86,21 +78,43 @@ impl Server {
             if caller {
                 self.accept();
             }
+            if transfer && let Some(host) = vsock::accept(&self.transfers) {
+                files::serve(host, &self.input_folder);
+            }
+            if traffic || self.network.is_busy() {
+                self.network.turn(&mut buffer);
+            }
             if child {
                 while let Ok(Some(_)) = self.children.read_signal() {}
                 self.table.reap();
             }
-            for (process, attached) in self.table.processes.values_mut() {
-                process
-                    .pump(&mut buffer, self.connections.get_mut(attached).map(|c| &mut c.outbox));
+            let lingered = self.linger_until.is_some();
+            self.linger_until = (child.then(|| Instant::now() + LINGER).or(self.linger_until))
+                .filter(|&until| self.network.is_sending() && Instant::now() < until);
+            // Traffic alone gives the processes nothing to do.
+            if !traffic || child || lingered || others.contains(&true) {
+                self.pump(&mut buffer);
             }
             self.connections.retain(|_, connection| connection.flush());
         }
     }
 
-    /// Says which are ready of: the listener, `SIGCHLD`, each connection, and then the pipes.
+    fn pump(&mut self, buffer: &mut [u8]) {
+        for (process, attached) in self.table.processes.values_mut() {
+            let outbox = self.connections.get_mut(attached).map(|c| &mut c.outbox);
+            process.pump(buffer, outbox, self.linger_until.is_none());
+        }
+    }
+
+    /// Says which are ready of: the two listeners, `SIGCHLD`, the network, each connection, and
+    /// then the pipes.
     fn wait(&self) -> Result<Vec<bool>> {
-        let own = [self.listener.as_fd(), self.children.as_fd()];
+        let own = [
+            self.listener.as_fd(),
+            self.transfers.as_fd(),
+            self.children.as_fd(),
+            self.network.as_fd(),
+        ];
         let mut fds = Vec::from(own.map(|fd| PollFd::new(fd, PollFlags::POLLIN)));
         fds.extend(self.connections.values().map(|connection| {
             let mut flags = PollFlags::POLLIN;
@@ -108,7 +122,12 @@ impl Server {
             PollFd::new(connection.socket.as_fd(), flags)
         }));
         fds.extend(self.table.processes.values().flat_map(|(process, _)| process.interests()));
-        match poll(&mut fds, PollTimeout::NONE) {
+        let timeout = match (self.network.is_busy(), self.linger_until) {
+            (true, _) => PollTimeout::ZERO,
+            (false, Some(_)) => LINGER_STEP_MILLIS.into(),
+            (false, None) => PollTimeout::NONE,
+        };
+        match poll(&mut fds, timeout) {
             Ok(_) | Err(Errno::EINTR) => {
                 Ok(fds.iter().map(|fd| fd.any().unwrap_or(true)).collect())
             }
@@ -117,23 +136,12 @@ impl Server {
     }
 
     fn accept(&mut self) {
-        let Ok(socket) = socket::accept4(&self.listener, SOCKET_FLAGS).map(File::from) else {
-            return;
-        };
-        // Whoever connects can start processes as root, so it must be the host.
-        if socket::getpeername::<VsockAddr>(socket.as_raw_fd())
-            .is_ok_and(|peer| peer.cid() == libc::VMADDR_CID_HOST)
-        {
-            let mut connection = Connection {
-                socket,
-                decoder: Decoder::new(frame::MAX_FROM_HOST),
-                outbox: Vec::new(),
-            };
-            let _ =
-                frame::encode_message(&Event::Hello { version: VERSION }, &mut connection.outbox);
-            self.accepted += 1;
-            self.connections.insert(self.accepted, connection);
-        }
+        let Some(socket) = vsock::accept(&self.listener) else { return };
+        let mut connection =
+            Connection { socket, decoder: Decoder::new(frame::MAX_FROM_HOST), outbox: Vec::new() };
+        let _ = frame::encode_message(&Event::Hello { version: VERSION }, &mut connection.outbox);
+        self.accepted += 1;
+        self.connections.insert(self.accepted, connection);
     }
 }
 
@@ -182,81 +190,5 @@ impl Connection {
             // A program that has used up the guest's memory must not cost the host its verdict.
             Err(error) => matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::OutOfMemory),
         }
-    }
-}
-
-impl ProcessTable {
-    fn get(&mut self, id: ProcessId) -> Result<&mut Process> {
-        self.entry(id).map(|(process, _)| process)
-    }
-
-    fn entry(&mut self, id: ProcessId) -> Result<&mut (Process, ConnectionId)> {
-        self.processes.get_mut(&id).ok_or_else(|| Error(format!("there is no process {}", id.0)))
-    }
-
-    fn carry_out(&mut self, request: Request, connection: ConnectionId) -> Result<Option<Event>> {
-        match request {
-            Request::Mount { prepared } => {
-                root::assemble(prepared)?;
-                return Ok(Some(Event::Done));
-            }
-            Request::Prefetch { program } => {
-                launch::prefetch(&program);
-                return Ok(Some(Event::Done));
-            }
-            Request::Sync => {
-                nix::unistd::sync();
-                return Ok(Some(Event::Done));
-            }
-            Request::Amend { process, script, limits } => {
-                let process = self.get(process)?;
-                process.scripts.write(&script)?;
-                process.cgroup.limit(limits)?;
-            }
-            Request::Resume { seed, unix_nanos } => machine::resume(seed, unix_nanos)?,
-            Request::Spawn { process: id, program, limits } => {
-                self.processes.insert(id, (Process::spawn(id, &program, limits)?, connection));
-            }
-            Request::Attach { process, stdout, stderr } => {
-                let (process, attached) = self.entry(process)?;
-                process.rewind(stdout, stderr);
-                *attached = connection;
-            }
-            Request::Acknowledge { process, stream, offset } => {
-                self.get(process)?.acknowledge(stream, offset)
-            }
-            Request::CloseStdin { process } => self.get(process)?.close_stdin(),
-            Request::Kill { process } => self.get(process)?.cgroup.kill(),
-            Request::Release { process } => {
-                if let Some((Process { cgroup, .. }, _)) = self.processes.remove(&process) {
-                    cgroup.kill();
-                    self.dying.push(cgroup);
-                    self.reap();
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    /// Reaps every child that has ended, orphans included.
-    fn reap(&mut self) {
-        let mut status = 0;
-        // Not nix's wrapper, which loses the child when a real-time signal ended it.
-        // SAFETY: waitpid writes one int, which outlives the call.
-        while let pid @ 1.. = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
-            let code = match (libc::WIFEXITED(status), libc::WIFSIGNALED(status)) {
-                (true, _) => libc::WEXITSTATUS(status),
-                (_, true) => 128 + libc::WTERMSIG(status),
-                // It stopped, having made init its tracer.
-                _ => continue,
-            };
-            let mut processes = self.processes.values_mut().map(|(process, _)| process);
-            if let Some(process) =
-                processes.find(|process| process.is_running_as(Pid::from_raw(pid)))
-            {
-                process.ended(code as u8);
-            }
-        }
-        self.dying.retain(|cgroup| !cgroup.try_remove());
     }
 }

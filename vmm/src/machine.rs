@@ -108,13 +108,17 @@ impl Machine {
             };
             for event in &events[..count] {
                 if event.data() != CONTROL {
-                    self.devices.vsock().drive(|vsock| vsock.socket_is_ready(event.data() as u32));
+                    self.devices.vsock().drive(|vsock| vsock.socket_is_ready(event.data()));
                     continue;
                 }
                 let Some((command, mut files)) = control.receive()? else { return Ok(()) };
-                if let Command::Connect { port } = command {
+                if let Command::Connect { .. } | Command::Listen | Command::Accept = command {
                     let socket = files.one()?;
-                    self.devices.vsock().drive(|vsock| vsock.connect(port, socket, &epoll));
+                    self.devices.vsock().drive(|vsock| match command {
+                        Command::Connect { port } => vsock.connect(port, socket, &epoll),
+                        Command::Listen => vsock.listen(socket),
+                        _ => vsock.accept(socket, &epoll),
+                    });
                     continue;
                 }
                 // A save that fails, as on a full disk, leaves the guest running.

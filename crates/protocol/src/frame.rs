@@ -143,7 +143,8 @@ mod tests {
         let process = ProcessId(1);
         let chunk = Chunk { process, stream: Stream::Stderr, offset: 5, bytes: b"hi" };
         assert_eq!(decoder.next_frame::<Event>().unwrap(), Some(Frame::Chunk(chunk)));
-        let exit = Exit { code: 7, out_of_memory: false, peak_memory_bytes: 9 };
+        let exit =
+            Exit { code: 7, out_of_memory: false, peak_memory_bytes: 9, left_outputs: false };
         let exited = Event::Exited { process, exit };
         assert_eq!(decoder.next_frame().unwrap(), Some(Frame::Message(exited)));
     }

@@ -6,7 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The guest's vsock address. It is the same in every VM, since no two share a bus.
 pub const GUEST_CID: u32 = 3;
@@ -17,6 +17,10 @@ pub const DOORBELL_PORT: u32 = 1025;
 
 /// The read-only folder in which a process finds its script.
 pub const SCRIPT_DIR: &str = "/sandboxrun";
+/// The roots that a guest's clients trust: the image's, and those of [`Request::Trust`].
+pub const ROOT_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+/// Those of [`Request::Trust`] alone, where a rebuild of the bundle finds them.
+pub const ADDED_ROOTS: &str = "/usr/local/share/ca-certificates/sandboxrun.crt";
 /// Unacknowledged output that init keeps for each stream; past it, the writer blocks.
 pub const OUTPUT_WINDOW: usize = 512 * 1024;
 /// Input that init holds for a process that has not read it yet.
@@ -52,6 +56,10 @@ pub enum Request {
     Resume {
         seed: [u8; 32],
         unix_nanos: u64,
+    },
+    /// Adds certificates to [`ROOT_BUNDLE`] and [`ADDED_ROOTS`]. Since version 2.
+    Trust {
+        pem: String,
     },
     /// Starts a process in a cgroup of its own, attached to this connection.
     Spawn {
@@ -118,6 +126,9 @@ pub struct Exit {
     pub code: u8,
     pub out_of_memory: bool,
     pub peak_memory_bytes: u64,
+    /// Whether there is anything in /out.
+    #[serde(default)]
+    pub left_outputs: bool,
 }
 
 /// What to execute, and as whom.

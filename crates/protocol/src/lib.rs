@@ -1,6 +1,7 @@
 //! What the agent, the VMM and the guest say to each other. Depends on no other crate of ours.
 //!
 //! - [`guest`]: requests and events between the agent and init, carried in [`frame`]s over vsock.
+//! - [`egress`], [`files`]: the streams that carry a guest's connections, and its files.
 //! - [`vmm`]: commands and replies between the agent and one VMM, over a packet socket.
 //! - [`layer`]: the files of memory or disk blocks that the agent hands a VMM.
 //!
@@ -9,6 +10,7 @@
 //! their messages may change freely.
 
 pub mod egress;
+pub mod files;
 pub mod frame;
 pub mod guest;
 pub mod layer;

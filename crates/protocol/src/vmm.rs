@@ -57,6 +57,15 @@ pub enum Command {
     ///
     /// Descriptors: the socket.
     Connect { port: u32 },
+    /// Lets the guest call the proxy's port. For each call the VMM writes a byte, and waits for a
+    /// [`Command::Accept`]. Not answered.
+    ///
+    /// Descriptors: the stream socket that takes those bytes.
+    Listen,
+    /// Joins a stream socket to the guest's oldest call. Not answered: with no call, it is closed.
+    ///
+    /// Descriptors: the socket.
+    Accept,
 }
 
 /// How many layers each disk has. The descriptors are: the image, an empty file that takes the

@@ -8,6 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{Whence, lseek};
 use sandboxrun_protocol::layer::Index;
 use sandboxrun_protocol::vmm::BLOCK_SIZE;
@@ -39,6 +40,15 @@ impl BlankDisks {
 
     pub fn empty_file(&self) -> Result<File, Error> {
         tempfile::tempfile_in(&self.folder).map_err(Error::Disk)
+    }
+
+    /// For a guest's writes. The pages of one in memory are charged to the VMM that writes them.
+    pub(crate) fn writes_file(&self, in_memory: bool) -> Result<File, Error> {
+        if !in_memory {
+            return self.empty_file();
+        }
+        let file = memfd_create("scratch", MFdFlags::MFD_CLOEXEC);
+        file.map(File::from).map_err(|errno| Error::Disk(errno.into()))
     }
 
     /// An empty file system that holds `room` bytes of files, opened read-only.

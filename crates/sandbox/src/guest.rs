@@ -133,6 +133,11 @@ impl<S: AsyncRead + AsyncWrite> Guest<S> {
         self.queue(&Request::Amend { process, script, limits })
     }
 
+    /// Queues certificates for the guest's clients to trust.
+    pub fn trust(&mut self, pem: String) -> Result<(), GuestError> {
+        self.queue(&Request::Trust { pem })
+    }
+
     /// Queues all of a process's input, and its end.
     pub fn feed(&mut self, progress: &Progress, stdin: &[u8]) -> Result<(), GuestError> {
         if stdin.len() > MAX_PENDING_STDIN {
@@ -277,7 +282,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_guest_that_lies_is_cut_off() {
-        let exit = Exit { code: 0, out_of_memory: false, peak_memory_bytes: 0 };
+        let exit =
+            Exit { code: 0, out_of_memory: false, peak_memory_bytes: 0, left_outputs: false };
         for lie in [
             output(7, b"x"),
             event(Event::Done),

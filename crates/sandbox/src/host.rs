@@ -71,7 +71,12 @@ impl Host {
 
     /// Boots a jailed guest until its init answers, and says how long that took.
     pub async fn probe(&self) -> Result<Duration, Error> {
-        let shape = Shape { cpu_millis: 1000, memory_bytes: 32 << 20, disk_bytes: 1 << 20 };
+        let shape = Shape {
+            cpu_millis: 1000,
+            memory_bytes: 32 << 20,
+            disk_bytes: 1 << 20,
+            disk_in_memory: false,
+        };
         let virtualized = has_hardware_virtualization();
         let patience = if virtualized { PATIENCE } else { DOUBTFUL_BOOT_TIMEOUT };
         let began = Instant::now();
@@ -109,7 +114,7 @@ impl Host {
         shape: Shape,
     ) -> Result<Sandbox, Error> {
         let Saved { state, working_set, memory, disk } = saved;
-        let (disks, mut files) = self.outfit(Some(image), disk, prepared)?;
+        let (disks, mut files) = self.outfit(Some(image), disk, prepared, shape)?;
         files.extend([state, working_set.map_or_else(|| self.0.disks.empty_file(), Ok)?]);
         files.extend(memory);
         let vmm = self.launch(shape).await?;
@@ -132,7 +137,7 @@ impl Host {
         shape: Shape,
     ) -> Result<Vmm, Error> {
         let blank = self.0.disks.blank(shape.disk_bytes).await?;
-        let (disks, mut files) = self.outfit(image, vec![blank], prepared)?;
+        let (disks, mut files) = self.outfit(image, vec![blank], prepared, shape)?;
         let [_, kernel, initramfs] = self.programs();
         files.extend([open(&kernel)?, open(&initramfs)?]);
         let vmm = self.launch(shape).await?;
@@ -148,12 +153,14 @@ impl Host {
         image: Option<&Path>,
         scratch: Vec<File>,
         prepared: Vec<File>,
+        shape: Shape,
     ) -> Result<(Disks, Vec<File>), Error> {
         let Shared { config, disks, .. } = &*self.0;
         let kvm = File::options().read(true).write(true).open(&config.kvm_device);
         let kvm = kvm.map_err(|source| Error::NoKvm { path: config.kvm_device.clone(), source })?;
         let counts = Disks { scratch_layers: scratch.len(), prepared_layers: prepared.len() };
-        let first = [kvm, image.map_or_else(|| disks.empty_file(), open)?, disks.empty_file()?];
+        let image = image.map_or_else(|| disks.empty_file(), open)?;
+        let first = [kvm, image, disks.writes_file(shape.disk_in_memory)?];
         Ok((counts, first.into_iter().chain(scratch).chain(prepared).collect()))
     }
 

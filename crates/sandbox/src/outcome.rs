@@ -10,6 +10,8 @@ pub struct Outcome {
     pub stdout: Capture,
     pub stderr: Capture,
     pub usage: Usage,
+    /// /out is not empty, and the guest is still there to hand it over.
+    pub left_outputs: bool,
 }
 
 /// Text in a verdict is one short line with no control characters.

@@ -4,20 +4,25 @@ use std::fs::File;
 use std::pin::pin;
 use std::time::Duration;
 
-use sandboxrun_protocol::guest::{INIT_PORT, ProcessId, ProcessLimits, Program, Request};
+use sandboxrun_protocol::files;
+use sandboxrun_protocol::guest::{Exit, INIT_PORT, ProcessId, ProcessLimits, Program, Request};
 use sandboxrun_protocol::vmm::Command;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::guest::{Ending, Guest, GuestError, Progress};
+use crate::network::{Switchboard, add_trust_variables};
 use crate::python::{WARM_PROCESS, WarmPython};
 use crate::vmm::Vmm;
-use crate::{Error, Outcome, Shape, Usage, Verdict};
+use crate::{Error, FileError, Inputs, Network, Outcome, Outputs, Shape, Usage, Verdict};
 
 /// For a guest to boot or to answer. Generous: a busy node or an emulated one is slow, not broken.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 /// How long a guest has to end a program and hand over its last output, before the VM is killed.
 const KILL_GRACE: Duration = Duration::from_secs(1);
+/// The same for a program that has passed a limit: a guest with little CPU, or much memory to take
+/// back, would otherwise lose its outputs.
+const LIMIT_GRACE: Duration = Duration::from_secs(5);
 const PARKED_CPU_MILLIS: u64 = 10;
 /// The shortest wait between two looks at the CPU clock.
 const CPU_CHECK_FLOOR: Duration = Duration::from_millis(5);
@@ -35,6 +40,7 @@ pub struct RunLimits {
 pub struct Sandbox {
     vmm: Vmm,
     pub(crate) guest: Guest<UnixStream>,
+    switchboard: Switchboard,
     shape: Shape,
     cpu_millis: u64,
     spawned: u32,
@@ -44,10 +50,12 @@ pub struct Sandbox {
 impl Sandbox {
     /// Waits for the init of a VM that has just been started.
     pub(crate) async fn greet(vmm: Vmm, shape: Shape, patience: Duration) -> Result<Self, Error> {
+        let switchboard = Switchboard::open(&vmm).await?;
         let guest = Guest::new(vmm.connect(INIT_PORT).await?);
         let mut sandbox = Self {
             vmm,
             guest,
+            switchboard,
             shape,
             cpu_millis: shape.cpu_millis,
             spawned: WARM_PROCESS.0,
@@ -101,6 +109,24 @@ impl Sandbox {
         self.vmm.call(&Command::SaveWorkingSet, &[file]).await?.map_err(Error::Save)
     }
 
+    /// Gives the next program a way out. It ends with that program.
+    pub fn connect_network(&mut self, network: Network) {
+        self.switchboard.set(Some(network));
+    }
+
+    /// Fills /in, for the next program.
+    pub async fn inputs(&mut self) -> Result<Inputs, FileError> {
+        // It may have been parked.
+        self.vmm.cgroup().limit_cpu(self.cpu_millis).map_err(FileError::guest)?;
+        Inputs::begin(self.vmm.connect(files::PORT).await.map_err(FileError::guest)?).await
+    }
+
+    /// Reads /out, after an [`Outcome`] that has `left_outputs`.
+    pub async fn outputs(&mut self) -> Result<Outputs, FileError> {
+        let stream = self.vmm.connect(files::PORT).await.map_err(FileError::guest)?;
+        Outputs::begin(stream, self.shape.disk_bytes, self.cpu_millis).await
+    }
+
     /// The rate for the next program. It cannot use more vCPUs than the VM has.
     pub fn set_cpu_millis(&mut self, cpu_millis: u64) {
         self.cpu_millis = cpu_millis.min(u64::from(self.shape.vcpus()) * 1000);
@@ -137,7 +163,8 @@ impl Sandbox {
     /// Runs a program to its verdict. It may start as soon as this is first polled.
     ///
     /// When `stop` fires or a limit is passed, the program is killed and its output so far is kept.
-    /// That takes at most a second more, whatever the guest does.
+    /// Whatever the guest does, this returns within a second of `stop`, and five of a limit. The
+    /// VM is then dead, unless it has outputs: the caller reads those, and destroys it.
     pub async fn run(
         &mut self,
         program: Program,
@@ -148,26 +175,34 @@ impl Sandbox {
         self.spawned += 1;
         let mut progress = Progress::new(ProcessId(self.spawned), limits.output_bytes);
         let mut usage = Usage::default();
-        let verdict = match self.queue(program, stdin, limits.processes, &mut progress) {
+        let ended = match self.queue(program, stdin, limits.processes, &mut progress) {
             Ok(()) => self.supervise(limits, stop, &mut progress, &mut usage).await,
-            Err(error) => Ok(Verdict::StartError(error.to_string())),
+            Err(error) => Ok((Verdict::StartError(error.to_string()), None)),
         };
-        let verdict = verdict.unwrap_or_else(|error| {
+        self.switchboard.set(None);
+        let (verdict, exit) = ended.unwrap_or_else(|error| {
             self.vmm.kill();
-            Verdict::Broken(error.to_string())
+            (Verdict::Broken(error.to_string()), None)
         });
-        Outcome { verdict, stdout: progress.stdout, stderr: progress.stderr, usage }
+        usage.peak_memory_bytes =
+            exit.map(|exit| exit.peak_memory_bytes.min(self.shape.guest_memory()));
+        let left_outputs = exit.is_some_and(|exit| exit.left_outputs);
+        Outcome { verdict, stdout: progress.stdout, stderr: progress.stderr, usage, left_outputs }
     }
 
     /// Hands the program to the warm interpreter if that would act as a new one; else starts it.
     fn queue(
         &mut self,
-        program: Program,
+        mut program: Program,
         stdin: &[u8],
         processes: u32,
         progress: &mut Progress,
     ) -> Result<(), GuestError> {
         let limits = self.process_limits(processes);
+        if let Some(roots) = self.switchboard.roots() {
+            self.guest.trust(roots)?;
+            add_trust_variables(&mut program.env);
+        }
         if let Some(warm) = self.warm.take() {
             if let Some((script, preamble)) = warm.handover(&program) {
                 progress.process = WARM_PROCESS;
@@ -187,8 +222,8 @@ impl Sandbox {
         stop: impl Future<Output = ()>,
         progress: &mut Progress,
         usage: &mut Usage,
-    ) -> Result<Verdict, Error> {
-        let Self { vmm, guest, shape, cpu_millis, .. } = self;
+    ) -> Result<(Verdict, Option<Exit>), Error> {
+        let Self { vmm, guest, switchboard, shape, cpu_millis, .. } = self;
         // Until now only our own code ran, at full speed. The clocks start before the request
         // leaves, because a hostile program could hold back any word that it has started.
         vmm.cgroup().limit_cpu(*cpu_millis)?;
@@ -204,9 +239,10 @@ impl Sandbox {
                 sleep((left / (u32::from(shape.vcpus()) + 1)).max(CPU_CHECK_FLOOR)).await;
             }
         };
+        let mut stop = pin!(stop);
         let ended = tokio::select! {
             biased;
-            () = pin!(stop) => Err(Verdict::Stopped),
+            () = &mut stop => Err(Verdict::Stopped),
             () = sleep_until(began + limits.timeout) => Err(Verdict::Timeout),
             spent = cpu_spent => spent.map(|()| Err(Verdict::CpuTimeExceeded))?,
             ending = guest.follow(progress) => Ok(ending),
@@ -216,27 +252,41 @@ impl Sandbox {
 
         Ok(match ended {
             Ok(Ok(Ending::Exited(exit))) => {
-                usage.peak_memory_bytes = Some(exit.peak_memory_bytes.min(shape.guest_memory()));
                 guest.release(progress.process);
-                if exit.out_of_memory { Verdict::OutOfMemory } else { Verdict::Exited(exit.code) }
+                let verdict = if exit.out_of_memory {
+                    Verdict::OutOfMemory
+                } else {
+                    Verdict::Exited(exit.code)
+                };
+                (verdict, Some(exit))
             }
-            Ok(Ok(Ending::StartFailed(message))) => Verdict::StartError(message),
-            Ok(Err(GuestError::Closed)) => vmm.inquest().await.into(),
+            Ok(Ok(Ending::StartFailed(message))) => (Verdict::StartError(message), None),
+            Ok(Err(GuestError::Closed)) => (vmm.inquest().await.into(), None),
             Ok(Err(error)) => {
                 vmm.kill();
-                Verdict::GuestCrashed(error.to_string())
+                (Verdict::GuestCrashed(error.to_string()), None)
             }
             Err(verdict) => {
+                switchboard.set(None);
                 guest.kill(progress);
-                if let Ok(Ok(Ending::Exited(exit))) =
-                    timeout(KILL_GRACE, guest.follow(progress)).await
-                {
-                    usage.peak_memory_bytes =
-                        Some(exit.peak_memory_bytes.min(shape.guest_memory()));
-                }
+                let grace = async {
+                    if verdict != Verdict::Stopped {
+                        let _ = timeout(LIMIT_GRACE - KILL_GRACE, stop).await;
+                    }
+                    sleep(KILL_GRACE).await;
+                };
+                let exit = tokio::select! {
+                    ending = guest.follow(progress) => match ending {
+                        Ok(Ending::Exited(exit)) => Some(exit),
+                        _ => None,
+                    },
+                    () = grace => None,
+                };
                 // The guest's word that the program has ended is not enough.
-                vmm.kill();
-                verdict
+                if !exit.is_some_and(|exit| exit.left_outputs) {
+                    vmm.kill();
+                }
+                (verdict, exit)
             }
         })
     }

@@ -13,6 +13,8 @@ pub struct Shape {
     pub memory_bytes: u64,
     /// What the program can write.
     pub disk_bytes: u64,
+    /// What it writes stays in the node's memory, and never reaches the node's disk.
+    pub disk_in_memory: bool,
 }
 
 impl Shape {
@@ -22,7 +24,9 @@ impl Shape {
 
     /// Whether one VM can serve both: they may differ in CPU rate alone.
     pub fn same_machine(&self, other: &Self) -> bool {
-        let machine = |shape: &Self| (shape.vcpus(), shape.memory_bytes, shape.disk_bytes);
+        let machine = |shape: &Self| {
+            (shape.vcpus(), shape.memory_bytes, shape.disk_bytes, shape.disk_in_memory)
+        };
         machine(self) == machine(other)
     }
 
@@ -33,9 +37,11 @@ impl Shape {
     }
 
     /// The most that the VM takes of the node's memory: its RAM, the host's and KVM's page tables
-    /// for it, and the VMM. It leaves enough room that only the guest can run out.
+    /// for it, the VMM, and a disk in memory with its tables. It leaves enough room that only the
+    /// guest can run out.
     pub fn footprint(&self) -> u64 {
-        self.guest_memory() + self.guest_memory() / 128 + 24 * MIB
+        let disk = u64::from(self.disk_in_memory) * (self.disk_bytes + self.disk_bytes / 16 + MIB);
+        self.guest_memory() + self.guest_memory() / 128 + 24 * MIB + disk
     }
 }
 
@@ -46,7 +52,9 @@ mod tests {
     #[test]
     fn a_rate_rounds_up_to_whole_vcpus() {
         for (cpu_millis, vcpus) in [(10, 1), (1000, 1), (1001, 2), (32_000, 32)] {
-            assert_eq!(Shape { cpu_millis, memory_bytes: MIB, disk_bytes: MIB }.vcpus(), vcpus);
+            let shape =
+                Shape { cpu_millis, memory_bytes: MIB, disk_bytes: MIB, disk_in_memory: false };
+            assert_eq!(shape.vcpus(), vcpus);
         }
     }
 }

@@ -5,16 +5,19 @@ use std::io::{self, IoSlice, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::sys::signal::{Signal, kill};
-use nix::sys::socket::{self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType};
+use nix::sys::socket::{
+    self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sockopt,
+};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::Pid;
 use sandboxrun_protocol::vmm::{Command, EXIT_GUEST_FAULT, EXIT_GUEST_RESET, MAX_PACKET, Reply};
-use tokio::io::Interest;
+use tokio::io::{AsyncReadExt, Interest};
 use tokio::net::{UnixDatagram, UnixStream};
 use tokio::sync::oneshot;
 
@@ -24,6 +27,9 @@ use crate::{Error, Verdict};
 
 /// How long after a guest hangs up its VMM may take to exit, if the guest has died.
 const INQUEST_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The kernel doubles it.
+const CALL_BUFFER: usize = 32 * 1024;
 
 type Order = (u32, Cgroup, oneshot::Sender<Result<(Process, OwnedFd), Error>>);
 
@@ -51,7 +57,7 @@ impl Launcher {
         // A packet socket reads and writes as a datagram socket does.
         let control = std::os::unix::net::UnixDatagram::from(control);
         control.set_nonblocking(true).map_err(Error::Vmm)?;
-        let control = UnixDatagram::from_std(control).map_err(Error::Vmm)?;
+        let control = Control(Arc::new(UnixDatagram::from_std(control).map_err(Error::Vmm)?));
         let vmm = Vmm { process, control, _launcher: self.orders.clone() };
         vmm.reply().await?.map_err(Error::Jail)?;
         Ok(vmm)
@@ -97,7 +103,6 @@ fn last_words(console: &mut File) -> String {
     let mut bytes = Vec::new();
     let _ = console.take(64 * 1024).read_to_end(&mut bytes);
     let text = String::from_utf8_lossy(&bytes);
-    tracing::debug!(console = ?text, "the VMM's last words");
     let from = |mark| text.lines().find_map(|line| line.find(mark).map(|at| &line[at..]));
     one_line(
         from("init: cannot")
@@ -109,9 +114,53 @@ fn last_words(console: &mut File) -> String {
 
 pub(crate) struct Vmm {
     process: Process,
-    control: UnixDatagram,
+    control: Control,
     /// Keeps the thread that started it alive.
     _launcher: mpsc::Sender<Order>,
+}
+
+#[derive(Clone)]
+struct Control(Arc<UnixDatagram>);
+
+impl Control {
+    async fn send(&self, command: &Command, files: &[impl AsFd]) -> Result<(), Error> {
+        let sent = self.0.async_io(Interest::WRITABLE, || send(&*self.0, command, files));
+        sent.await.map_err(Error::Vmm)
+    }
+
+    /// Gives the VMM one end of a new stream.
+    async fn hand_stream(&self, command: &Command) -> Result<UnixStream, Error> {
+        let (ours, theirs) = UnixStream::pair().map_err(Error::Vmm)?;
+        if let Command::Accept = command {
+            // What waits in it is charged to the VMM, and a guest can have many.
+            socket::setsockopt(&theirs, sockopt::SndBuf, &CALL_BUFFER)
+                .map_err(|errno| Error::Vmm(errno.into()))?;
+        }
+        self.send(command, &[theirs]).await?;
+        Ok(ours)
+    }
+}
+
+/// The calls that a guest makes to the proxy's port.
+pub(crate) struct Listener {
+    bell: UnixStream,
+    control: Control,
+}
+
+impl Listener {
+    /// `None` when the VMM has gone.
+    pub async fn accept(&mut self) -> Option<UnixStream> {
+        self.bell.read_u8().await.ok()?;
+        loop {
+            match self.control.hand_stream(&Command::Accept).await {
+                Ok(stream) => return Some(stream),
+                Err(Error::Vmm(error)) if error.raw_os_error() == Some(Errno::EMFILE as i32) => {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+                Err(_) => return None,
+            }
+        }
+    }
 }
 
 /// Why a guest's connection closed.
@@ -139,21 +188,18 @@ impl Vmm {
         command: &Command,
         files: &[impl AsFd],
     ) -> Result<Result<(), String>, Error> {
-        self.send(command, files).await?;
+        self.control.send(command, files).await?;
         self.reply().await
     }
 
     /// A stream to a vsock port of the guest.
     pub async fn connect(&self, port: u32) -> Result<UnixStream, Error> {
-        let (ours, theirs) = UnixStream::pair().map_err(Error::Vmm)?;
-        self.send(&Command::Connect { port }, &[theirs]).await?;
-        Ok(ours)
+        self.control.hand_stream(&Command::Connect { port }).await
     }
 
-    async fn send(&self, command: &Command, files: &[impl AsFd]) -> Result<(), Error> {
-        let sent =
-            self.control.async_io(Interest::WRITABLE, || send(&self.control, command, files));
-        sent.await.map_err(Error::Vmm)
+    pub async fn listen(&self) -> Result<Listener, Error> {
+        let bell = self.control.hand_stream(&Command::Listen).await?;
+        Ok(Listener { bell, control: self.control.clone() })
     }
 
     async fn reply(&self) -> Result<Result<(), String>, Error> {
@@ -168,7 +214,7 @@ impl Vmm {
     /// One packet; an empty one when the VMM has exited.
     async fn receive(&self) -> io::Result<Vec<u8>> {
         let mut packet = vec![0; MAX_PACKET];
-        let length = self.control.recv(&mut packet).await?;
+        let length = self.control.0.recv(&mut packet).await?;
         packet.truncate(length);
         Ok(packet)
     }

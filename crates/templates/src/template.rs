@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use sandboxrun_sandbox::{
-    Program, RunLimits, Sandbox, Shape, Verdict, WarmFailure, WarmPython, is_python_script,
+    Outcome, Program, RunLimits, Sandbox, Shape, Verdict, WarmFailure, WarmPython, is_python_script,
 };
 use sandboxrun_store::{Checkpoint, Draft};
 
@@ -81,8 +81,13 @@ struct Built {
 }
 
 impl Templates {
-    /// Makes what is missing, in one VM at a time.
-    pub async fn build(&self, recipe: Recipe) -> Result<Template, BuildError> {
+    /// Makes what is missing, in one VM at a time. If that includes the files, `run_prepare` runs
+    /// the program in the VM that it is given, with whatever network it should have.
+    pub async fn build(
+        &self,
+        recipe: Recipe,
+        run_prepare: impl AsyncFnOnce(&mut Sandbox, &Prepare) -> Outcome,
+    ) -> Result<Template, BuildError> {
         let python = recipe.script_run.as_ref().filter(|program| is_python_script(program));
         if python.is_none() && !recipe.preload.is_empty() {
             let log =
@@ -93,7 +98,9 @@ impl Templates {
             None => None,
             Some(prepare) => Some(match self.find(self.0.names.files(&recipe)).await {
                 Ok(files) => files,
-                Err(turn) => self.publish(turn, self.prepare(&recipe, prepare).await?).await?,
+                Err(turn) => {
+                    self.publish(turn, self.prepare(&recipe, prepare, run_prepare).await?).await?
+                }
             }),
         };
         let name =
@@ -133,10 +140,14 @@ impl Templates {
         Ok(template)
     }
 
-    async fn prepare(&self, recipe: &Recipe, prepare: &Prepare) -> Result<Draft, BuildError> {
+    async fn prepare(
+        &self,
+        recipe: &Recipe,
+        prepare: &Prepare,
+        run: impl AsyncFnOnce(&mut Sandbox, &Prepare) -> Outcome,
+    ) -> Result<Draft, BuildError> {
         let mut sandbox = self.start(&recipe.image, prepare.shape).await?.sandbox;
-        let outcome =
-            sandbox.run(prepare.program.clone(), b"", prepare.limits, std::future::pending()).await;
+        let outcome = run(&mut sandbox, prepare).await;
         let draft = match outcome.verdict {
             Verdict::Exited(0) => self.save_files(&mut sandbox).await.map_err(BuildError::from),
             verdict => {
@@ -191,7 +202,8 @@ impl Template {
     /// A VM with the template's files. Only its own machine gets the warm interpreter too.
     pub async fn start(&self, shape: Shape) -> Result<Started, Error> {
         let Built { templates, image, files, snapshot, warm, .. } = &*self.0;
-        if shape.same_machine(&self.0.shape) {
+        // A snapshot holds nothing of where later writes go.
+        if (Shape { disk_in_memory: false, ..shape }).same_machine(&self.0.shape) {
             match templates.restore(snapshot, image, files.as_ref(), shape).await {
                 Ok((mut sandbox, _)) => {
                     sandbox.set_warm_python(warm.clone());

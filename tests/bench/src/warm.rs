@@ -26,7 +26,7 @@ async fn template(rig: &Rig, job: &Job, preload: &[&str]) -> Result<Template> {
         script_run: Some(job.program.clone()),
         preload: preload.iter().map(ToString::to_string).collect(),
     };
-    Ok(rig.templates.build(recipe).await?)
+    Ok(rig.templates.build(recipe, async |_, _| unreachable!("it has no prepare")).await?)
 }
 
 /// Times a restore and then the job, with `idle` between them.

@@ -82,7 +82,21 @@ def preload() -> "tuple[set[str], list[Random]]":
         __import__(name)
     for step in undo:
         step()
+    if has_loaded_roots():
+        consulted.add("SSL_CERT_FILE")
     return consulted, [generator for generator in unseeded if unseeded[generator]]
+
+
+def has_loaded_roots() -> bool:
+    """Whether a module has read the trusted certificates already, and would miss a run's own."""
+    base = getattr(sys.modules.get("_ssl"), "_SSLContext", None)
+    return base is not None and any(context.verify_mode for context in instances(base))
+
+
+def instances(base: type) -> "list[Any]":
+    import gc
+
+    return [item for item in gc.get_objects() if issubclass(type(item), base)]
 
 
 def unseeded_numpy_generators() -> "list[Any]":
@@ -90,9 +104,7 @@ def unseeded_numpy_generators() -> "list[Any]":
     base = getattr(sys.modules.get("numpy.random"), "BitGenerator", None)
     if base is None:
         return []
-    import gc
-
-    found = [item for item in gc.get_objects() if issubclass(type(item), base)]
+    found = instances(base)
     seeds = [getattr(item._seed_seq, "entropy", None) for item in found]
     return [found[at] for at, seed in enumerate(seeds) if isinstance(seed, int) and seed >> 80]
 

@@ -7,18 +7,16 @@ use std::os::fd::AsRawFd;
 
 use nix::sys::socket::{Shutdown, shutdown};
 
-use super::packet::{self, Header};
+use super::packet::{self, Header, Ports};
 use crate::devices::virtio::chain::Buffers;
-
-/// The most that is held for an agent that is slow to read. A guest that sends more is cut off.
-pub const BUFFER_SIZE: u32 = 256 * 1024;
 
 /// The connection is over, and the guest is to be told with a reset.
 pub struct Ended;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
-    Unrequested,
+    /// The guest is owed this packet first: a request, or the response to its own.
+    Opening(u16),
     Requested,
     Established,
 }
@@ -26,7 +24,8 @@ enum Phase {
 pub struct Connection {
     /// Does not block.
     socket: File,
-    pub guest_port: u32,
+    /// The most that is held for an agent that is slow to read. A guest that sends more is cut off.
+    pub buffer_size: u32,
     phase: Phase,
     /// Whether a read may give something. Epoll sets it; a read that would block clears it.
     pub readable: bool,
@@ -45,16 +44,17 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(socket: File, guest_port: u32) -> Self {
+    /// `call` is the guest's request, if the guest began it.
+    pub fn new(socket: File, buffer_size: u32, call: Option<&Header>) -> Self {
         Self {
             socket,
-            guest_port,
-            phase: Phase::Unrequested,
+            buffer_size,
+            phase: Phase::Opening(call.map_or(packet::REQUEST, |_| packet::RESPONSE)),
             readable: true,
             agent_has_finished: false,
             guest_shutdown: 0,
             sent: 0,
-            guest_buffer_size: 0,
+            guest_buffer_size: call.map_or(0, |call| call.buffer_size),
             guest_forwarded: 0,
             backlog: VecDeque::new(),
             forwarded: 0,
@@ -71,7 +71,7 @@ impl Connection {
                 let mut payload = payload.take(header.length as usize);
                 let length = payload.len();
                 if length != header.length as usize
-                    || self.backlog.len() + length > BUFFER_SIZE as usize
+                    || self.backlog.len() + length > self.buffer_size as usize
                 {
                     return Err(Ended);
                 }
@@ -120,18 +120,19 @@ impl Connection {
 
     /// Whether [`Self::next_packet`] is worth a buffer.
     pub fn has_packet(&self) -> bool {
-        self.phase == Phase::Unrequested || self.may_send() || self.owes_credit()
+        matches!(self.phase, Phase::Opening(_)) || self.may_send() || self.owes_credit()
     }
 
     /// The next packet for the guest. Its payload, if it has one, is put in `room`.
     pub fn next_packet(
         &mut self,
-        host_port: u32,
+        ports: Ports,
         mut room: Buffers<'_>,
     ) -> Result<Option<Header>, Ended> {
-        let mut header = Header::to_guest(host_port, self.guest_port, packet::CREDIT_UPDATE);
-        if self.phase == Phase::Unrequested {
-            (self.phase, header.op) = (Phase::Requested, packet::REQUEST);
+        let mut header = Header::to_guest(ports, packet::CREDIT_UPDATE);
+        if let Phase::Opening(op) = self.phase {
+            self.phase = if op == packet::REQUEST { Phase::Requested } else { Phase::Established };
+            header.op = op;
         } else if self.may_send() {
             match room.take(self.credit() as usize).read_from(&self.socket, None) {
                 Ok(0) => {
@@ -151,7 +152,7 @@ impl Connection {
             }
         }
         (self.forwarded_as_told, self.credit_requested) = (self.forwarded, false);
-        Ok(Some(Header { buffer_size: BUFFER_SIZE, forwarded: self.forwarded, ..header }))
+        Ok(Some(Header { buffer_size: self.buffer_size, forwarded: self.forwarded, ..header }))
     }
 
     fn credit(&self) -> u32 {
@@ -165,7 +166,7 @@ impl Connection {
 
     fn owes_credit(&self) -> bool {
         // Linux sends no more than its own buffer's size ahead, which may be the smaller.
-        let window = BUFFER_SIZE.min(self.guest_buffer_size);
+        let window = self.buffer_size.min(self.guest_buffer_size);
         self.credit_requested || self.forwarded.wrapping_sub(self.forwarded_as_told) > window / 2
     }
 }

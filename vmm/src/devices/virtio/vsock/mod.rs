@@ -1,7 +1,7 @@
 //! The vsock device (virtio 1.2, section 5.10): the guest's only way out.
 //!
 //! The VMM makes no socket. The agent hands it connected ones, and each is joined to a port of the
-//! guest. Every connection that the guest starts is refused.
+//! guest, or to a call that the guest has made to the proxy's port. Every other call is refused.
 
 mod connection;
 mod packet;
@@ -10,10 +10,13 @@ mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
+use std::io::Write;
+use std::ops::Bound::{Excluded, Unbounded};
 
 use connection::{Connection, Ended};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
-use packet::{HEADER_LENGTH, Header};
+use packet::{HEADER_LENGTH, Header, Ports};
+use sandboxrun_protocol::egress;
 use sandboxrun_protocol::guest::{DOORBELL_PORT, GUEST_CID};
 use serde::{Deserialize, Serialize};
 use virtio_bindings::virtio_ids::VIRTIO_ID_VSOCK;
@@ -23,37 +26,46 @@ use vm_memory::GuestMemoryMmap;
 use super::chain::{Buffers, Chain};
 use super::{Device, QUEUE_SIZE};
 
-/// With each connection's buffer, this bounds the device's memory at 16 MiB.
+/// Connections that the agent starts.
 const MAX_CONNECTIONS: usize = 64;
+/// Calls of the guest's, waiting or connected. The few over the proxy's own limit let the proxy
+/// be the one that refuses, and records it.
+const MAX_CALLS: usize = egress::MAX_STREAMS + 16;
+/// A connection's buffer is large while few are. That bounds the device's memory at 9 MiB.
+const LARGE_BUFFER: u32 = 256 * 1024;
+const SMALL_BUFFER: u32 = 32 * 1024;
+const MAX_LARGE_BUFFERS: usize = 10;
 /// Resets owed to a guest that offers no buffers for them. Past this they are dropped.
 const MAX_RESETS: usize = 256;
 const FIRST_PORT: u32 = 1 << 30;
 
 #[derive(Default)]
 pub struct Vsock {
-    /// By the host's port.
-    connections: BTreeMap<u32, Connection>,
+    connections: BTreeMap<Ports, Connection>,
     opened: u32,
-    /// The host's and the guest's port of each.
-    resets: VecDeque<(u32, u32)>,
+    /// The guest's requests that wait for a socket.
+    calls: VecDeque<Header>,
+    /// Takes a byte for each call. It does not block.
+    bell: Option<File>,
+    resets: VecDeque<Ports>,
     /// Whether init has rung the doorbell. Until then, connections wait.
     listening: bool,
     /// The connection that last got a buffer, so that each has its turn.
-    last_served: u32,
+    last_served: Ports,
 }
 
 /// Connections cannot be saved, so a restored guest is told that each was reset.
 #[derive(Serialize, Deserialize)]
 pub struct State {
     opened: u32,
-    resets: VecDeque<(u32, u32)>,
+    resets: VecDeque<Ports>,
     listening: bool,
 }
 
 impl Vsock {
     pub fn save(&self) -> State {
-        let open = self.connections.iter().map(|(&port, connection)| (port, connection.guest_port));
-        let resets = self.resets.iter().copied().chain(open).collect();
+        let known = self.resets.iter().chain(self.connections.keys()).copied();
+        let resets = known.chain(self.calls.iter().map(Header::ports)).collect();
         State { opened: self.opened, resets, listening: self.listening }
     }
 
@@ -61,36 +73,54 @@ impl Vsock {
         Self { opened, resets, listening, ..Self::default() }
     }
 
-    /// Takes a socket that does not block. Its epoll token is the host's port.
+    /// Takes a socket that does not block, as [`Self::accept`] does.
     pub fn connect(&mut self, guest_port: u32, socket: File, epoll: &Epoll) {
-        let port = FIRST_PORT + self.opened % FIRST_PORT;
+        let ports = Ports(FIRST_PORT + self.opened % FIRST_PORT, guest_port);
         self.opened = self.opened.wrapping_add(1);
-        let events = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLET;
-        let has_room =
-            self.connections.len() < MAX_CONNECTIONS && !self.connections.contains_key(&port);
-        if has_room && epoll.add(&socket, EpollEvent::new(events, port.into())).is_ok() {
-            self.connections.insert(port, Connection::new(socket, guest_port));
+        if self.connections.range(Ports(FIRST_PORT, 0)..).count() < MAX_CONNECTIONS {
+            self.join(ports, socket, None, epoll);
         }
     }
 
-    pub fn socket_is_ready(&mut self, port: u32) {
-        if let Some(connection) = self.connections.get_mut(&port) {
+    pub fn listen(&mut self, bell: File) {
+        self.bell = Some(bell);
+    }
+
+    pub fn accept(&mut self, socket: File, epoll: &Epoll) {
+        if let Some(call) = self.calls.pop_front() {
+            self.join(call.ports(), socket, Some(&call), epoll);
+        }
+    }
+
+    fn join(&mut self, ports: Ports, socket: File, call: Option<&Header>, epoll: &Epoll) {
+        let events = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLET;
+        if epoll.add(&socket, EpollEvent::new(events, ports.token())).is_err() {
+            return self.refuse(ports);
+        }
+        let large = self.connections.values().filter(|c| c.buffer_size == LARGE_BUFFER).count();
+        let buffer_size = if large < MAX_LARGE_BUFFERS { LARGE_BUFFER } else { SMALL_BUFFER };
+        self.connections.insert(ports, Connection::new(socket, buffer_size, call));
+    }
+
+    /// Takes the epoll token of a socket.
+    pub fn socket_is_ready(&mut self, token: u64) {
+        let ports = Ports::from_token(token);
+        if let Some(connection) = self.connections.get_mut(&ports) {
             connection.readable = true;
             if connection.flush().is_err() {
-                self.end(port);
+                self.end(ports);
             }
         }
     }
 
-    fn end(&mut self, port: u32) {
-        if let Some(connection) = self.connections.remove(&port) {
-            self.refuse(port, connection.guest_port);
-        }
+    fn end(&mut self, ports: Ports) {
+        self.connections.remove(&ports);
+        self.refuse(ports);
     }
 
-    fn refuse(&mut self, host_port: u32, guest_port: u32) {
+    fn refuse(&mut self, ports: Ports) {
         if self.resets.len() < MAX_RESETS {
-            self.resets.push_back((host_port, guest_port));
+            self.resets.push_back(ports);
         }
     }
 
@@ -99,35 +129,46 @@ impl Vsock {
         if (header.source_cid, header.target_cid) != (GUEST_CID.into(), packet::HOST_CID) {
             return;
         }
-        let port = header.target_port;
-        let known = |c: &&mut Connection| {
-            c.guest_port == header.source_port && header.kind == packet::STREAM
-        };
-        if let Some(connection) = self.connections.get_mut(&port).filter(known) {
+        let (ports, is_stream) = (header.ports(), header.kind == packet::STREAM);
+        if let Some(connection) = self.connections.get_mut(&ports).filter(|_| is_stream) {
             if connection.receive(&header, packet).is_err() {
-                self.end(port);
+                self.end(ports);
             }
+            return;
+        }
+        // Whatever a caller sends while it waits withdraws its call.
+        self.calls.retain(|call| call.ports() != ports);
+        if header.op == packet::REQUEST && is_stream && ports.0 == egress::PORT && self.ring() {
+            self.calls.push_back(header);
         } else if header.op != packet::RESET {
-            self.listening |= port == DOORBELL_PORT;
-            self.refuse(port, header.source_port);
+            self.listening |= ports.0 == DOORBELL_PORT;
+            self.refuse(ports);
         }
     }
 
-    fn next_in_turn(&self) -> Option<u32> {
-        let later = self.connections.range(self.last_served + 1..);
+    /// Asks the agent for a socket, unless the guest has too many.
+    fn ring(&self) -> bool {
+        let connected = self.connections.range(..Ports(FIRST_PORT, 0)).count();
+        connected + self.calls.len() < MAX_CALLS
+            && self.bell.as_ref().is_some_and(|mut bell| bell.write_all(&[0]).is_ok())
+    }
+
+    fn next_in_turn(&self) -> Option<Ports> {
+        let later = self.connections.range((Excluded(self.last_served), Unbounded));
         let mut all = later.chain(self.connections.range(..=self.last_served));
-        all.find(|(_, connection)| self.listening && connection.has_packet()).map(|(&port, _)| port)
+        all.find(|(_, connection)| self.listening && connection.has_packet())
+            .map(|(&ports, _)| ports)
     }
 
     /// A packet for a buffer of the guest's. `None` when the one in turn had nothing after all.
     fn next_packet(&mut self, room: Buffers<'_>) -> Option<Header> {
-        if let Some((host_port, guest_port)) = self.resets.pop_front() {
-            return Some(Header::to_guest(host_port, guest_port, packet::RESET));
+        if let Some(ports) = self.resets.pop_front() {
+            return Some(Header::to_guest(ports, packet::RESET));
         }
-        let port = self.next_in_turn()?;
-        self.last_served = port;
-        self.connections.get_mut(&port)?.next_packet(port, room).unwrap_or_else(|Ended| {
-            self.end(port);
+        let ports = self.next_in_turn()?;
+        self.last_served = ports;
+        self.connections.get_mut(&ports)?.next_packet(ports, room).unwrap_or_else(|Ended| {
+            self.end(ports);
             None
         })
     }
@@ -176,7 +217,7 @@ impl Device for Vsock {
     /// Linux resets the device before it first uses it, so those that wait for init are kept.
     fn reset(&mut self) {
         if self.listening {
-            *self = Self { opened: self.opened, ..Self::default() };
+            *self = Self { opened: self.opened, bell: self.bell.take(), ..Self::default() };
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The header of a vsock packet (virtio 1.2, section 5.10.6).
 
 use sandboxrun_protocol::guest::GUEST_CID;
+use serde::{Deserialize, Serialize};
 
 pub const HEADER_LENGTH: usize = 44;
 pub const HOST_CID: u64 = 2;
@@ -17,6 +18,21 @@ pub const CREDIT_REQUEST: u16 = 7;
 /// Flags of [`SHUTDOWN`]: the sender will receive no more, and will send no more.
 pub const NO_RECEIVE: u32 = 1;
 pub const NO_SEND: u32 = 2;
+
+/// The host's port and the guest's, which together name a connection.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ports(pub u32, pub u32);
+
+impl Ports {
+    /// For epoll.
+    pub fn token(self) -> u64 {
+        u64::from(self.0) << 32 | u64::from(self.1)
+    }
+
+    pub fn from_token(token: u64) -> Self {
+        Self((token >> 32) as u32, token as u32)
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Header {
@@ -35,7 +51,7 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn to_guest(host_port: u32, guest_port: u32, op: u16) -> Self {
+    pub fn to_guest(Ports(host_port, guest_port): Ports, op: u16) -> Self {
         let (source_cid, target_cid) = (HOST_CID, GUEST_CID.into());
         Self {
             source_cid,
@@ -46,6 +62,11 @@ impl Header {
             op,
             ..Self::default()
         }
+    }
+
+    /// Of a packet from the guest.
+    pub fn ports(&self) -> Ports {
+        Ports(self.target_port, self.source_port)
     }
 
     pub fn parse(bytes: [u8; HEADER_LENGTH]) -> Self {

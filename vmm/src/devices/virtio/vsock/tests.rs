@@ -6,32 +6,40 @@ use nix::sys::epoll::EpollCreateFlags;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::connection::BUFFER_SIZE;
 use super::packet::*;
 use super::*;
 use crate::devices::virtio::fake_driver::{FakeDriver, Part};
 
 const GUEST_PORT: u32 = 7;
 
+/// The agent's end and the VMM's.
+fn socket_pair() -> (UnixStream, File) {
+    let (agent, theirs) = UnixStream::pair().unwrap();
+    [&agent, &theirs].iter().for_each(|socket| socket.set_nonblocking(true).unwrap());
+    (agent, OwnedFd::from(theirs).into())
+}
+
+fn epoll() -> Epoll {
+    Epoll::new(EpollCreateFlags::empty()).unwrap()
+}
+
 /// A fake guest with one connection from the agent.
 struct FakeGuest {
     driver: FakeDriver<Vsock>,
     agent: UnixStream,
+    /// The one that it sends from.
+    port: u32,
     buffer_size: u32,
     forwarded: u32,
 }
 
 impl FakeGuest {
     fn unbooted() -> Self {
-        let (agent, theirs) = UnixStream::pair().unwrap();
-        [&agent, &theirs].iter().for_each(|socket| socket.set_nonblocking(true).unwrap());
+        let (agent, theirs) = socket_pair();
         let mut driver = FakeDriver::new(Vsock::default());
         (0..100).for_each(|_| driver.offer(0, &[Part::In(HEADER_LENGTH + 4096)]));
-        let epoll = Epoll::new(EpollCreateFlags::empty()).unwrap();
-        driver
-            .transport
-            .drive(|vsock| vsock.connect(GUEST_PORT, OwnedFd::from(theirs).into(), &epoll));
-        Self { driver, agent, buffer_size: 65_536, forwarded: 0 }
+        driver.transport.drive(|vsock| vsock.connect(GUEST_PORT, theirs, &epoll()));
+        Self { driver, agent, port: GUEST_PORT, buffer_size: 65_536, forwarded: 0 }
     }
 
     fn connected(buffer_size: u32) -> Self {
@@ -42,6 +50,19 @@ impl FakeGuest {
         guest
     }
 
+    /// Returns the agent's end of the bell.
+    fn listen(&mut self) -> UnixStream {
+        let (bell, theirs) = socket_pair();
+        self.driver.transport.drive(|vsock| vsock.listen(theirs));
+        bell
+    }
+
+    fn accept(&mut self) {
+        let theirs;
+        (self.agent, theirs) = socket_pair();
+        self.driver.transport.drive(|vsock| vsock.accept(theirs, &epoll()));
+    }
+
     fn send(&mut self, op: u16, payload: &[u8]) {
         self.send_to(FIRST_PORT, op, 0, payload);
     }
@@ -50,7 +71,7 @@ impl FakeGuest {
         let header = Header {
             source_cid: GUEST_CID.into(),
             target_cid: HOST_CID,
-            source_port: GUEST_PORT,
+            source_port: self.port,
             target_port,
             length: payload.len() as u32,
             kind: STREAM,
@@ -64,7 +85,10 @@ impl FakeGuest {
 
     /// The operations and the payload of all that has arrived.
     fn received(&mut self) -> (Vec<u16>, Vec<u8>) {
-        self.driver.transport.drive(|vsock| vsock.socket_is_ready(FIRST_PORT));
+        for port in [FIRST_PORT, egress::PORT] {
+            let token = Ports(port, GUEST_PORT).token();
+            self.driver.transport.drive(|vsock| vsock.socket_is_ready(token));
+        }
         let (mut ops, mut payload) = (Vec::new(), Vec::new());
         while let Some(packet) = self.driver.collect(0) {
             let (header, rest) = packet.split_first_chunk().unwrap();
@@ -83,13 +107,46 @@ impl FakeGuest {
 }
 
 #[test]
-fn a_connection_waits_for_the_doorbell_and_the_guest_can_open_none() {
+fn a_connection_waits_for_the_doorbell_and_other_calls_are_refused() {
     let mut guest = FakeGuest::unbooted();
     assert!(guest.received().0.is_empty());
     guest.send_to(80, REQUEST, 0, b"");
     assert_eq!(guest.received().0, [RESET]);
     guest.send_to(DOORBELL_PORT, REQUEST, 0, b"");
     assert_eq!(guest.received().0, [RESET, REQUEST]);
+}
+
+#[test]
+fn a_call_to_the_proxy_waits_for_the_agents_socket() {
+    let mut guest = FakeGuest::connected(100);
+    let _init = guest.agent.try_clone().unwrap();
+    guest.send_to(egress::PORT, REQUEST, 0, b"");
+    assert_eq!(guest.received().0, [RESET], "nobody listens yet");
+
+    let mut bell = guest.listen();
+    guest.send_to(egress::PORT, REQUEST, 0, b"");
+    assert_eq!((bell.read(&mut [0; 9]).unwrap(), guest.received().0), (1, vec![]));
+    guest.accept();
+    guest.agent.write_all(b"welcome").unwrap();
+    assert_eq!(guest.received(), (vec![RESPONSE, DATA], b"welcome".to_vec()));
+    guest.send_to(egress::PORT, DATA, 0, b"hello");
+    assert_eq!(guest.agent_reads(), (b"hello".to_vec(), false));
+}
+
+#[test]
+fn calls_are_bounded_and_one_that_is_withdrawn_gets_no_socket() {
+    let mut guest = FakeGuest::connected(100);
+    let _held = (guest.agent.try_clone().unwrap(), guest.listen());
+    for op in [REQUEST, RESET] {
+        for port in 0..MAX_CALLS as u32 + 2 {
+            guest.port = port;
+            guest.send_to(egress::PORT, op, 0, b"");
+            guest.driver.collect(1);
+        }
+    }
+    assert_eq!(guest.received().0, [RESET, RESET]);
+    guest.accept();
+    assert!(guest.agent_reads().1);
 }
 
 #[test]
@@ -115,7 +172,7 @@ fn each_direction_closes_by_itself() {
 
 #[test]
 fn a_guest_that_ignores_its_credit_is_cut_off() {
-    let mut guest = FakeGuest::connected(BUFFER_SIZE);
+    let mut guest = FakeGuest::connected(LARGE_BUFFER);
     (0..60).for_each(|_| guest.send(DATA, &[1; 65_536]));
     assert!(guest.received().0.contains(&RESET));
     assert!(guest.agent_reads().1);
@@ -123,7 +180,7 @@ fn a_guest_that_ignores_its_credit_is_cut_off() {
 
 #[test]
 fn a_slow_agent_loses_nothing_when_the_guest_closes() {
-    let mut guest = FakeGuest::connected(BUFFER_SIZE);
+    let mut guest = FakeGuest::connected(LARGE_BUFFER);
     let mut sent = Vec::new();
     // Past what the socket holds, and within that plus the device's buffer.
     for byte in 0..5 {
