@@ -52,9 +52,10 @@ def values() -> Json:
 def install() -> None:
     """Installs the release, or brings it back to the checkout's chart and our values."""
     api, namespace = Api(), f"/api/v1/namespaces/{NAMESPACE}"
-    api.apply(namespace, {"apiVersion": "v1", "kind": "Namespace"})
-    secret = {"apiVersion": "v1", "kind": "Secret", "stringData": object_store.credentials()}
-    api.apply(f"{namespace}/secrets/{STORE_SECRET}", secret)
+    api.apply(namespace, {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": STORE_SECRET}}
+    secret_path = f"{namespace}/secrets/{STORE_SECRET}"
+    api.apply(secret_path, {**secret, "stringData": object_store.credentials()})
     helm(
         *("upgrade", "--install", RELEASE, str(CHART), "--values=-"),
         *(f"--namespace={NAMESPACE}", "--force-conflicts"),
