@@ -20,6 +20,8 @@ MEMORY = "8G"
 # QEMU's cpu_clear_ignne rewrites a word of CPU 0's with no lock. That word also says whether CPU 0
 # uses nested paging and takes interrupts, so a guest that runs there now and then ends the host.
 CPUS = 3
+# Less the features that QEMU cannot emulate, each of which it would warn of on the console.
+CPU_MODEL = "EPYC,+svm,+npt,-fxsr-opt,-misalignsse,-nrip-save,-osvw,-topoext,-xsavec"
 # A busy host takes a second or two.
 ANSWER_SECONDS = 10
 
@@ -89,7 +91,7 @@ class EmulatedNode(Node):
             [
                 TOOLS / "qemu-system-x86_64",
                 *("-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"),
-                *("-accel", "tcg,thread=multi", "-cpu", "EPYC,+svm,+npt"),
+                *("-accel", "tcg,thread=multi", "-cpu", CPU_MODEL),
                 *("-smp", str(CPUS), "-m", MEMORY),
                 *("-netdev", f"user,id=net,ipv6=off,hostfwd=tcp:{ports.address('ssh')}-:22"),
                 *("-device", "virtio-net-pci,netdev=net,romfile="),

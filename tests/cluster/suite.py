@@ -51,6 +51,7 @@ def main(options: argparse.Namespace) -> int:
             if ending is Ending.EXITED:
                 break
             if ending is Ending.OUT_OF_TIME:
+                lifecycle.print_logs()
                 raise ClusterError(
                     f"the deadline of {options.minutes:g} minutes passed in {progress.test}"
                 )
