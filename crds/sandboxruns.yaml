@@ -193,9 +193,128 @@ spec:
                   type: object
                 maxItems: 16
                 type: array
+              inputs:
+                description: Files that the program finds under /in, read-only.
+                items:
+                  description: >-
+                    A file or folder under /in. Exactly one of text, base64, configMap, secret and
+                    s3 is set.
+                  properties:
+                    base64:
+                      description: The file's content in base64, which may have line breaks.
+                      nullable: true
+                      pattern: >-
+                        ^\s*(([A-Za-z0-9+/]\s*){4})*(([A-Za-z0-9+/]\s*){2}(=\s*=\s*)?|([A-Za-z0-9+/]\s*){3}(=\s*)?)?$
+                      type: string
+                    configMap:
+                      description: A ConfigMap of this namespace, its binaryData included.
+                      nullable: true
+                      properties:
+                        key:
+                          description: >-
+                            The key whose value is the file. Without it, path is a folder with a file for
+                            each key.
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    path:
+                      description: Its path below /in, such as data/sales.csv.
+                      maxLength: 512
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be relative to /in, such as data/sales.csv, with no empty, . or .. part,
+                          no name of over 255 bytes and no control character
+                        rule: "!self.matches(r'(^|/)[.]{0,2}(/|$)|\\p{Cc}') && !self.matches('[^/]{256}')"
+                    s3:
+                      description: An object in S3, or in a store that speaks its protocol.
+                      nullable: true
+                      properties:
+                        secretRef:
+                          description: "A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. It may also have AWS_SESSION_TOKEN, AWS_REGION and AWS_ENDPOINT_URL. Default: the request is not signed."
+                          nullable: true
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        url:
+                          description: s3://BUCKET/KEY, or https://HOST/BUCKET/KEY to name the endpoint as well.
+                          maxLength: 2048
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must name one object, as s3://BUCKET/KEY or https://HOST/BUCKET/KEY with no
+                              query
+                            rule: >-
+                              self.matches(r'^(s3://[\w.-]+/.+|https?://[^/@?#\s]+/[\w.-]+/[^?#]+)$') &&
+                              !self.endsWith('/')
+                      required:
+                      - url
+                      type: object
+                    secret:
+                      description: >-
+                        A Secret of this namespace. The program can read it; a header in network keeps
+                        one from it.
+                      nullable: true
+                      properties:
+                        key:
+                          description: >-
+                            The key whose value is the file. Without it, path is a folder with a file for
+                            each key.
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^[-._a-zA-Z0-9]+$
+                          type: string
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    text:
+                      description: The file's content, kept byte for byte.
+                      nullable: true
+                      type: string
+                  required:
+                  - path
+                  type: object
+                  x-kubernetes-validations:
+                  - message: needs exactly one of text, base64, configMap, secret and s3
+                    rule: "[has(self.text), has(self.base64), has(self.configMap), has(self.secret), has(self.s3)].exists_one(set, set)"
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - path
+                x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: no input's path may lie under another's
+                  rule: size(self) > 64 || self.all(a, self.all(b, !b.path.startsWith(a.path + '/')))
               limits:
                 description: What the program may use.
                 properties:
+                  connections:
+                    description: "Lookups and connections in all, from 1 to 10000000. Default: 10000."
+                    format: int64
+                    maximum: 10000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   cpu:
                     description: "A rate of CPU, from 10m to 32: 0.5 or 500m is half a core. Default: 1."
                     maxItems: 0
@@ -231,6 +350,15 @@ spec:
                     nullable: true
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-preserve-unknown-fields: true
+                  networkBytes:
+                    description: "Bytes sent and received over the network together, from 1Ki to 1Pi. Default: 10Gi."
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
+                    x-kubernetes-preserve-unknown-fields: true
                   output:
                     description: "How much of each output stream the status keeps, from 0 to 64Ki. Default: 16Ki."
                     maxItems: 0
@@ -254,6 +382,198 @@ spec:
                     nullable: true
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-int-or-string: true
+                type: object
+              network:
+                description: "What the program may connect to. A run's replaces its template's whole. Default: nothing, not even DNS."
+                nullable: true
+                properties:
+                  egress:
+                    description: The destinations that are allowed. With none there is no network, not even DNS.
+                    items:
+                      description: One allowed destination, and what the proxy adds to requests for it.
+                      properties:
+                        allowPlainHttp:
+                          description: Lets the proxy send this rule's secrets over plain HTTP, in clear text.
+                          type: boolean
+                        basicAuth:
+                          description: >-
+                            A user name and password that the proxy sends with each request, as git servers
+                            want.
+                          nullable: true
+                          properties:
+                            passwordSecretKeyRef:
+                              description: The Secret of this namespace that holds the password.
+                              properties:
+                                key:
+                                  description: The key within it.
+                                  maxLength: 253
+                                  pattern: ^[-._a-zA-Z0-9]+$
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                              required:
+                              - key
+                              - name
+                              type: object
+                            username:
+                              description: The user's name, with no colon.
+                              maxLength: 253
+                              pattern: ^[^:\p{Cc}]*$
+                              type: string
+                          required:
+                          - passwordSecretKeyRef
+                          - username
+                          type: object
+                        cidr:
+                          description: >-
+                            Addresses that may be dialled with no name, such as 203.0.113.0/24 or
+                            203.0.113.7.
+                          maxLength: 64
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be an address, or a CIDR with no bits past its prefix, such as
+                              203.0.113.0/24
+                            rule: isIP(self) || (isCIDR(self) && cidr(self) == cidr(self).masked())
+                        headers:
+                          description: Headers that the proxy sets on each request. The guest never holds their values.
+                          items:
+                            description: A header. Exactly one of value and secretKeyRef is set.
+                            properties:
+                              name:
+                                description: >-
+                                  The header's name, such as Authorization. It replaces one that the program
+                                  sends.
+                                maxLength: 64
+                                pattern: ^[-\w!#$%&'*+.^`|~]+$
+                                type: string
+                                x-kubernetes-validations:
+                                - message: frames the request or steers its connection, so no rule may set it
+                                  rule: "!(self.lowerAscii() in [\"connection\", \"content-length\", \"expect\", \"host\", \"http2-settings\", \"keep-alive\", \"proxy-authorization\", \"proxy-connection\", \"te\", \"trailer\", \"transfer-encoding\", \"upgrade\"])"
+                              prefix:
+                                description: Text that goes before the value, such as "Bearer " with its space.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^\P{Cc}*$
+                                type: string
+                              secretKeyRef:
+                                description: Takes the value from a Secret of this namespace, and follows its changes.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: A value that is no secret.
+                                maxLength: 8192
+                                nullable: true
+                                pattern: ^\P{Cc}*\s*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .secretKeyRef
+                              message: set exactly one of value and secretKeyRef
+                              rule: has(self.value) != has(self.secretKeyRef)
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-validations:
+                          - message: each header may be set once
+                            rule: self.all(a, self.exists_one(b, a.name.lowerAscii() == b.name.lowerAscii()))
+                        host:
+                          description: >-
+                            A name, such as api.example.com. *.example.com is each name below example.com,
+                            at any depth, and * is every name.
+                          maxLength: 256
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: "is an address; write it as a cidr, such as cidr: 203.0.113.7"
+                            rule: "!(isIP(self) || isCIDR(self) || self.matches(r'(^|[.])([0-9]+|0[xX][0-9A-Fa-f]*)[.]?$'))"
+                          - message: >-
+                              must be a name alone, such as api.example.com, with no https://. A port goes in
+                              ports, and a path in pathPrefixes
+                            rule: "!self.matches('[:/]') || (isIP(self) || isCIDR(self) || self.matches(r'(^|[.])([0-9]+|0[xX][0-9A-Fa-f]*)[.]?$'))"
+                          - message: >-
+                              must be a name, such as api.example.com. A wildcard is the whole first label,
+                              as in *.example.com
+                            rule: >-
+                              self.matches(r'^([*]|([*][.])?(([\w-]|[^\x00-\x7f]){1,63}[.])*([\w-]|[^\x00-\x7f]){1,63}[.]?)$') || self.matches('[:/]')
+                        methods:
+                          description: "Allows only HTTP requests with one of these methods. Default: any."
+                          items:
+                            maxLength: 32
+                            pattern: ^[A-Za-z-]+$
+                            type: string
+                          maxItems: 16
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        pathPrefixes:
+                          description: "Allows only HTTP requests at or below one of these paths: /v1 covers /v1/models, and not /v10. Default: any."
+                          items:
+                            maxLength: 256
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                must be the start of a URL's path, such as /v1/, with no wildcard, no query and
+                                no empty, . or .. segment; percent-encode other characters
+                              rule: >-
+                                self.matches(r'^/([-\w/.~!$&\x27()+,=:@]|%[0-9A-Fa-f]{2})*$') &&
+                                !self.matches(r'(?i)(/|%2f)((/|%2f)|([.]|%2e){1,2}(/|%2f|$))|%(25|3b|5c|7f|[01])')
+                          maxItems: 16
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        ports:
+                          description: "TCP ports. Default: 443 and 80."
+                          items:
+                            format: int64
+                            maximum: 65535.0
+                            minimum: 1.0
+                            type: integer
+                          maxItems: 16
+                          minItems: 1
+                          nullable: true
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .host
+                        message: set exactly one of host and cidr
+                        rule: has(self.host) != has(self.cidr)
+                      - fieldPath: .methods
+                        message: needs a host, not a cidr
+                        rule: "!has(self.methods) || !has(self.cidr)"
+                      - fieldPath: .pathPrefixes
+                        message: needs a host, not a cidr
+                        rule: "!has(self.pathPrefixes) || !has(self.cidr)"
+                      - fieldPath: .headers
+                        message: needs a host other than *, whose certificate the proxy can check
+                        rule: "!has(self.headers) || (has(self.host) && self.host != '*')"
+                      - fieldPath: .basicAuth
+                        message: needs a host other than *, whose certificate the proxy can check
+                        rule: "!has(self.basicAuth) || (has(self.host) && self.host != '*')"
+                      - fieldPath: .basicAuth
+                        message: cannot be set together with an Authorization header
+                        rule: "!has(self.basicAuth) || !has(self.headers) || self.headers.all(h, h.name.lowerAscii() != 'authorization')"
+                    maxItems: 64
+                    type: array
                 type: object
               nodeSelector:
                 additionalProperties:
@@ -283,9 +603,17 @@ spec:
                 pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                 x-kubernetes-int-or-string: true
               readOnlyRoot:
-                description: Makes the root file system read-only. /tmp stays writable.
+                description: Makes the root file system read-only. /tmp and /out stay writable.
                 nullable: true
                 type: boolean
+              retention:
+                description: "None keeps the run's data off the node's disk and out of the operator's store. Its spec and status are in etcd all the same. Default: Standard, unless a SandboxPolicy says None."
+                enum:
+                - Standard
+                - None
+                - null
+                nullable: true
+                type: string
               runAsUser:
                 description: "The user ID of the program. Default: the image's user."
                 format: int64
@@ -385,7 +713,7 @@ spec:
                 maxItems: 16
                 type: array
               ttlAfterFinished:
-                description: "Deletes the run this long after it finishes, such as 1h. Default: the run is kept, so that GitOps never repeats it."
+                description: "Deletes the run this long after it finishes, such as 1h. Default: the run is kept, so that GitOps never repeats it, unless a SandboxPolicy has a maxTtl."
                 maxLength: 32
                 minimum: 0.0
                 nullable: true
@@ -422,9 +750,10 @@ spec:
               message: needs a script; a command's arguments go in args
               rule: has(self.script) || !has(self.scriptArgs) || size(self.scriptArgs) == 0
             - message: >-
-                script, stdin, command, args, scriptArgs and env together may hold 196608
-                characters; put larger code or data in the image
-              rule: "(has(self.script) ? size(self.script) : 0) + (has(self.stdin) ? size(self.stdin) : 0) + (has(self.command) ? self.command.map(e, size(e)).sum() : 0) + (has(self.args) ? self.args.map(e, size(e)).sum() : 0) + (has(self.scriptArgs) ? self.scriptArgs.map(e, size(e)).sum() : 0) + (has(self.env) ? self.env.map(e, size(e.name) + (has(e.value) ? size(e.value) : 0) + (has(e.valueFrom) && has(e.valueFrom.secretKeyRef) ? size(e.valueFrom.secretKeyRef.name) + size(e.valueFrom.secretKeyRef.key) : 0) + (has(e.valueFrom) && has(e.valueFrom.configMapKeyRef) ? size(e.valueFrom.configMapKeyRef.name) + size(e.valueFrom.configMapKeyRef.key) : 0)).sum() : 0) <= 196608"
+                script, stdin, command, args, scriptArgs, env, network, inputs together may
+                hold 196608 characters; put larger code or data in the image, a ConfigMap or S3. In
+                base64, 4 characters count as 1
+              rule: "(has(self.script) ? size(self.script) : 0) + (has(self.stdin) ? size(self.stdin) : 0) + (has(self.command) ? self.command.map(e0, size(e0)).sum() : 0) + (has(self.args) ? self.args.map(e0, size(e0)).sum() : 0) + (has(self.scriptArgs) ? self.scriptArgs.map(e0, size(e0)).sum() : 0) + (has(self.env) ? self.env.map(e0, (has(e0.name) ? size(e0.name) : 0) + (has(e0.value) ? size(e0.value) : 0) + (has(e0.valueFrom) ? (has(e0.valueFrom.configMapKeyRef) ? (has(e0.valueFrom.configMapKeyRef.key) ? size(e0.valueFrom.configMapKeyRef.key) : 0) + (has(e0.valueFrom.configMapKeyRef.name) ? size(e0.valueFrom.configMapKeyRef.name) : 0) : 0) + (has(e0.valueFrom.secretKeyRef) ? (has(e0.valueFrom.secretKeyRef.key) ? size(e0.valueFrom.secretKeyRef.key) : 0) + (has(e0.valueFrom.secretKeyRef.name) ? size(e0.valueFrom.secretKeyRef.name) : 0) : 0) : 0)).sum() : 0) + (has(self.network) ? (has(self.network.egress) ? self.network.egress.map(e0, (has(e0.basicAuth) ? (has(e0.basicAuth.passwordSecretKeyRef) ? (has(e0.basicAuth.passwordSecretKeyRef.key) ? size(e0.basicAuth.passwordSecretKeyRef.key) : 0) + (has(e0.basicAuth.passwordSecretKeyRef.name) ? size(e0.basicAuth.passwordSecretKeyRef.name) : 0) : 0) + (has(e0.basicAuth.username) ? size(e0.basicAuth.username) : 0) : 0) + (has(e0.cidr) ? size(e0.cidr) : 0) + (has(e0.headers) ? e0.headers.map(e1, (has(e1.name) ? size(e1.name) : 0) + (has(e1.prefix) ? size(e1.prefix) : 0) + (has(e1.secretKeyRef) ? (has(e1.secretKeyRef.key) ? size(e1.secretKeyRef.key) : 0) + (has(e1.secretKeyRef.name) ? size(e1.secretKeyRef.name) : 0) : 0) + (has(e1.value) ? size(e1.value) : 0)).sum() : 0) + (has(e0.host) ? size(e0.host) : 0) + (has(e0.methods) ? e0.methods.map(e1, size(e1)).sum() : 0) + (has(e0.pathPrefixes) ? e0.pathPrefixes.map(e1, size(e1)).sum() : 0)).sum() : 0) : 0) + (has(self.inputs) ? self.inputs.map(e0, (has(e0.base64) ? size(e0.base64) / 4 : 0) + (has(e0.configMap) ? (has(e0.configMap.key) ? size(e0.configMap.key) : 0) + (has(e0.configMap.name) ? size(e0.configMap.name) : 0) : 0) + (has(e0.path) ? size(e0.path) : 0) + (has(e0.s3) ? (has(e0.s3.secretRef) ? (has(e0.s3.secretRef.name) ? size(e0.s3.secretRef.name) : 0) : 0) + (has(e0.s3.url) ? size(e0.s3.url) : 0) : 0) + (has(e0.secret) ? (has(e0.secret.key) ? size(e0.secret.key) : 0) + (has(e0.secret.name) ? size(e0.secret.name) : 0) : 0) + (has(e0.text) ? size(e0.text) : 0)).sum() : 0) <= 196608"
             - fieldPath: .args
               message: >-
                 a run's spec cannot change, but for cancel and ttlAfterFinished. To run
@@ -450,11 +779,21 @@ spec:
                 a run's spec cannot change, but for cancel and ttlAfterFinished. To run
                 something else, give the run a new name, such as one that ends in a hash of its spec
               rule: "(has(self.imagePullSecrets) ? has(oldSelf.imagePullSecrets) && self.imagePullSecrets == oldSelf.imagePullSecrets : !has(oldSelf.imagePullSecrets))"
+            - fieldPath: .inputs
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.inputs) ? has(oldSelf.inputs) && self.inputs == oldSelf.inputs : !has(oldSelf.inputs))"
             - fieldPath: .limits
               message: >-
                 a run's spec cannot change, but for cancel and ttlAfterFinished. To run
                 something else, give the run a new name, such as one that ends in a hash of its spec
               rule: "(has(self.limits) ? has(oldSelf.limits) && self.limits == oldSelf.limits : !has(oldSelf.limits))"
+            - fieldPath: .network
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.network) ? has(oldSelf.network) && self.network == oldSelf.network : !has(oldSelf.network))"
             - fieldPath: .nodeSelector
               message: >-
                 a run's spec cannot change, but for cancel and ttlAfterFinished. To run
@@ -475,6 +814,11 @@ spec:
                 a run's spec cannot change, but for cancel and ttlAfterFinished. To run
                 something else, give the run a new name, such as one that ends in a hash of its spec
               rule: "(has(self.readOnlyRoot) ? has(oldSelf.readOnlyRoot) && self.readOnlyRoot == oldSelf.readOnlyRoot : !has(oldSelf.readOnlyRoot))"
+            - fieldPath: .retention
+              message: >-
+                a run's spec cannot change, but for cancel and ttlAfterFinished. To run
+                something else, give the run a new name, such as one that ends in a hash of its spec
+              rule: "(has(self.retention) ? has(oldSelf.retention) && self.retention == oldSelf.retention : !has(oldSelf.retention))"
             - fieldPath: .runAsUser
               message: >-
                 a run's spec cannot change, but for cancel and ttlAfterFinished. To run
@@ -588,6 +932,53 @@ spec:
                 description: How long the program ran, for a person. usage.wallMillis has the number.
                 nullable: true
                 type: string
+              egress:
+                description: >-
+                  What the program looked up and connected to, or tried to. The node's audit log
+                  has each connection.
+                items:
+                  description: The lookups or connections that had one destination and one result.
+                  properties:
+                    allowed:
+                      description: Whether the rules allowed it.
+                      type: boolean
+                    bytesReceived:
+                      description: Bytes to the program.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    bytesSent:
+                      description: Bytes from the program.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    connections:
+                      description: How many times.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    host:
+                      description: The name or address that the program asked for.
+                      type: string
+                    port:
+                      description: The TCP port. A lookup has none.
+                      format: int16
+                      maximum: 65535.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    reason:
+                      description: Why it was denied, or why it failed although it was allowed.
+                      nullable: true
+                      type: string
+                  type: object
+                maxItems: 64
+                type: array
+              egressOmitted:
+                description: How many lookups and connections egress has no room for.
+                format: int64
+                minimum: 0.0
+                type: integer
               exitCode:
                 description: >-
                   The program's exit code, or 128+N for signal N. Absent if it did not end by
@@ -623,6 +1014,12 @@ spec:
                 description: The limits in force, with defaults applied.
                 nullable: true
                 properties:
+                  connections:
+                    description: Lookups and connections in all. Shown for a run with egress rules.
+                    format: int32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   cpu:
                     description: The rate of CPU.
                     type: string
@@ -635,6 +1032,10 @@ spec:
                     type: string
                   memory:
                     description: Memory for the program.
+                    type: string
+                  networkBytes:
+                    description: Bytes sent and received together. Shown for a run with egress rules.
+                    nullable: true
                     type: string
                   output:
                     description: How much of each output stream is kept.
@@ -672,6 +1073,51 @@ spec:
                 description: The metadata.generation that this status answers.
                 format: int64
                 nullable: true
+                type: integer
+              outputs:
+                description: The files that the program left in /out.
+                items:
+                  description: An entry of /out. It has one of text, base64, url and dropped.
+                  properties:
+                    base64:
+                      description: The content of any other small file.
+                      nullable: true
+                      type: string
+                    dropped:
+                      description: Why the content was not kept.
+                      nullable: true
+                      type: string
+                    location:
+                      description: That file's place in the store, as s3://BUCKET/KEY.
+                      nullable: true
+                      type: string
+                    path:
+                      description: Its path below /out.
+                      type: string
+                    sha256:
+                      description: The SHA-256 of its content, in hexadecimal. Absent if it was not read.
+                      nullable: true
+                      type: string
+                    size:
+                      description: Its size in bytes.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    text:
+                      description: The content of a small text file.
+                      nullable: true
+                      type: string
+                    url:
+                      description: Where a large file can be fetched with no credentials, until the URL expires.
+                      nullable: true
+                      type: string
+                  type: object
+                maxItems: 256
+                type: array
+              outputsOmitted:
+                description: How many more entries of /out there were than outputs has room for.
+                format: int64
+                minimum: 0.0
                 type: integer
               phase:
                 description: Pending, Scheduled, Running, or one of the final phases Succeeded and Failed.
@@ -756,7 +1202,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: a final status never changes
-              rule: "!has(oldSelf.phase) || !(oldSelf.phase in ['Succeeded', 'Failed']) || ((has(self.conditions) ? has(oldSelf.conditions) && self.conditions == oldSelf.conditions : !has(oldSelf.conditions)) && (has(self.duration) ? has(oldSelf.duration) && self.duration == oldSelf.duration : !has(oldSelf.duration)) && (has(self.exitCode) ? has(oldSelf.exitCode) && self.exitCode == oldSelf.exitCode : !has(oldSelf.exitCode)) && (has(self.fault) ? has(oldSelf.fault) && self.fault == oldSelf.fault : !has(oldSelf.fault)) && (has(self.finishedAt) ? has(oldSelf.finishedAt) && self.finishedAt == oldSelf.finishedAt : !has(oldSelf.finishedAt)) && (has(self.imageDigest) ? has(oldSelf.imageDigest) && self.imageDigest == oldSelf.imageDigest : !has(oldSelf.imageDigest)) && (has(self.journalId) ? has(oldSelf.journalId) && self.journalId == oldSelf.journalId : !has(oldSelf.journalId)) && (has(self.limits) ? has(oldSelf.limits) && self.limits == oldSelf.limits : !has(oldSelf.limits)) && (has(self.message) ? has(oldSelf.message) && self.message == oldSelf.message : !has(oldSelf.message)) && (has(self.neverStarted) ? has(oldSelf.neverStarted) && self.neverStarted == oldSelf.neverStarted : !has(oldSelf.neverStarted)) && (has(self.nodeName) ? has(oldSelf.nodeName) && self.nodeName == oldSelf.nodeName : !has(oldSelf.nodeName)) && (has(self.phase) ? has(oldSelf.phase) && self.phase == oldSelf.phase : !has(oldSelf.phase)) && (has(self.reason) ? has(oldSelf.reason) && self.reason == oldSelf.reason : !has(oldSelf.reason)) && (has(self.scheduledAt) ? has(oldSelf.scheduledAt) && self.scheduledAt == oldSelf.scheduledAt : !has(oldSelf.scheduledAt)) && (has(self.startedAt) ? has(oldSelf.startedAt) && self.startedAt == oldSelf.startedAt : !has(oldSelf.startedAt)) && (has(self.startedFrom) ? has(oldSelf.startedFrom) && self.startedFrom == oldSelf.startedFrom : !has(oldSelf.startedFrom)) && (has(self.stderr) ? has(oldSelf.stderr) && self.stderr == oldSelf.stderr : !has(oldSelf.stderr)) && (has(self.stderrBytes) ? has(oldSelf.stderrBytes) && self.stderrBytes == oldSelf.stderrBytes : !has(oldSelf.stderrBytes)) && (has(self.stdout) ? has(oldSelf.stdout) && self.stdout == oldSelf.stdout : !has(oldSelf.stdout)) && (has(self.stdoutBytes) ? has(oldSelf.stdoutBytes) && self.stdoutBytes == oldSelf.stdoutBytes : !has(oldSelf.stdoutBytes)) && (has(self.truncated) ? has(oldSelf.truncated) && self.truncated == oldSelf.truncated : !has(oldSelf.truncated)) && (has(self.usage) ? has(oldSelf.usage) && self.usage == oldSelf.usage : !has(oldSelf.usage)))"
+              rule: "!has(oldSelf.phase) || !(oldSelf.phase in ['Succeeded', 'Failed']) || ((has(self.conditions) ? has(oldSelf.conditions) && self.conditions == oldSelf.conditions : !has(oldSelf.conditions)) && (has(self.duration) ? has(oldSelf.duration) && self.duration == oldSelf.duration : !has(oldSelf.duration)) && (has(self.egress) ? has(oldSelf.egress) && self.egress == oldSelf.egress : !has(oldSelf.egress)) && (has(self.egressOmitted) ? has(oldSelf.egressOmitted) && self.egressOmitted == oldSelf.egressOmitted : !has(oldSelf.egressOmitted)) && (has(self.exitCode) ? has(oldSelf.exitCode) && self.exitCode == oldSelf.exitCode : !has(oldSelf.exitCode)) && (has(self.fault) ? has(oldSelf.fault) && self.fault == oldSelf.fault : !has(oldSelf.fault)) && (has(self.finishedAt) ? has(oldSelf.finishedAt) && self.finishedAt == oldSelf.finishedAt : !has(oldSelf.finishedAt)) && (has(self.imageDigest) ? has(oldSelf.imageDigest) && self.imageDigest == oldSelf.imageDigest : !has(oldSelf.imageDigest)) && (has(self.journalId) ? has(oldSelf.journalId) && self.journalId == oldSelf.journalId : !has(oldSelf.journalId)) && (has(self.limits) ? has(oldSelf.limits) && self.limits == oldSelf.limits : !has(oldSelf.limits)) && (has(self.message) ? has(oldSelf.message) && self.message == oldSelf.message : !has(oldSelf.message)) && (has(self.neverStarted) ? has(oldSelf.neverStarted) && self.neverStarted == oldSelf.neverStarted : !has(oldSelf.neverStarted)) && (has(self.nodeName) ? has(oldSelf.nodeName) && self.nodeName == oldSelf.nodeName : !has(oldSelf.nodeName)) && (has(self.outputs) ? has(oldSelf.outputs) && self.outputs == oldSelf.outputs : !has(oldSelf.outputs)) && (has(self.outputsOmitted) ? has(oldSelf.outputsOmitted) && self.outputsOmitted == oldSelf.outputsOmitted : !has(oldSelf.outputsOmitted)) && (has(self.phase) ? has(oldSelf.phase) && self.phase == oldSelf.phase : !has(oldSelf.phase)) && (has(self.reason) ? has(oldSelf.reason) && self.reason == oldSelf.reason : !has(oldSelf.reason)) && (has(self.scheduledAt) ? has(oldSelf.scheduledAt) && self.scheduledAt == oldSelf.scheduledAt : !has(oldSelf.scheduledAt)) && (has(self.startedAt) ? has(oldSelf.startedAt) && self.startedAt == oldSelf.startedAt : !has(oldSelf.startedAt)) && (has(self.startedFrom) ? has(oldSelf.startedFrom) && self.startedFrom == oldSelf.startedFrom : !has(oldSelf.startedFrom)) && (has(self.stderr) ? has(oldSelf.stderr) && self.stderr == oldSelf.stderr : !has(oldSelf.stderr)) && (has(self.stderrBytes) ? has(oldSelf.stderrBytes) && self.stderrBytes == oldSelf.stderrBytes : !has(oldSelf.stderrBytes)) && (has(self.stdout) ? has(oldSelf.stdout) && self.stdout == oldSelf.stdout : !has(oldSelf.stdout)) && (has(self.stdoutBytes) ? has(oldSelf.stdoutBytes) && self.stdoutBytes == oldSelf.stdoutBytes : !has(oldSelf.stdoutBytes)) && (has(self.truncated) ? has(oldSelf.truncated) && self.truncated == oldSelf.truncated : !has(oldSelf.truncated)) && (has(self.usage) ? has(oldSelf.usage) && self.usage == oldSelf.usage : !has(oldSelf.usage)))"
             - fieldPath: .phase
               message: a run that has started cannot wait to start again
               rule: "!has(oldSelf.phase) || oldSelf.phase != 'Running' || (has(self.phase) && self.phase in ['Running', 'Succeeded', 'Failed'])"

@@ -176,6 +176,13 @@ spec:
               limits:
                 description: The default limits of runs. Its cpu, memory and disk also size the pool's VMs.
                 properties:
+                  connections:
+                    description: "Lookups and connections in all, from 1 to 10000000. Default: 10000."
+                    format: int64
+                    maximum: 10000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   cpu:
                     description: "A rate of CPU, from 10m to 32: 0.5 or 500m is half a core. Default: 1."
                     maxItems: 0
@@ -211,6 +218,15 @@ spec:
                     nullable: true
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-preserve-unknown-fields: true
+                  networkBytes:
+                    description: "Bytes sent and received over the network together, from 1Ki to 1Pi. Default: 10Gi."
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
+                    x-kubernetes-preserve-unknown-fields: true
                   output:
                     description: "How much of each output stream the status keeps, from 0 to 64Ki. Default: 16Ki."
                     maxItems: 0
@@ -234,6 +250,198 @@ spec:
                     nullable: true
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-int-or-string: true
+                type: object
+              network:
+                description: The network of a run that sets none. prepare has prepareNetwork instead.
+                nullable: true
+                properties:
+                  egress:
+                    description: The destinations that are allowed. With none there is no network, not even DNS.
+                    items:
+                      description: One allowed destination, and what the proxy adds to requests for it.
+                      properties:
+                        allowPlainHttp:
+                          description: Lets the proxy send this rule's secrets over plain HTTP, in clear text.
+                          type: boolean
+                        basicAuth:
+                          description: >-
+                            A user name and password that the proxy sends with each request, as git servers
+                            want.
+                          nullable: true
+                          properties:
+                            passwordSecretKeyRef:
+                              description: The Secret of this namespace that holds the password.
+                              properties:
+                                key:
+                                  description: The key within it.
+                                  maxLength: 253
+                                  pattern: ^[-._a-zA-Z0-9]+$
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                              required:
+                              - key
+                              - name
+                              type: object
+                            username:
+                              description: The user's name, with no colon.
+                              maxLength: 253
+                              pattern: ^[^:\p{Cc}]*$
+                              type: string
+                          required:
+                          - passwordSecretKeyRef
+                          - username
+                          type: object
+                        cidr:
+                          description: >-
+                            Addresses that may be dialled with no name, such as 203.0.113.0/24 or
+                            203.0.113.7.
+                          maxLength: 64
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be an address, or a CIDR with no bits past its prefix, such as
+                              203.0.113.0/24
+                            rule: isIP(self) || (isCIDR(self) && cidr(self) == cidr(self).masked())
+                        headers:
+                          description: Headers that the proxy sets on each request. The guest never holds their values.
+                          items:
+                            description: A header. Exactly one of value and secretKeyRef is set.
+                            properties:
+                              name:
+                                description: >-
+                                  The header's name, such as Authorization. It replaces one that the program
+                                  sends.
+                                maxLength: 64
+                                pattern: ^[-\w!#$%&'*+.^`|~]+$
+                                type: string
+                                x-kubernetes-validations:
+                                - message: frames the request or steers its connection, so no rule may set it
+                                  rule: "!(self.lowerAscii() in [\"connection\", \"content-length\", \"expect\", \"host\", \"http2-settings\", \"keep-alive\", \"proxy-authorization\", \"proxy-connection\", \"te\", \"trailer\", \"transfer-encoding\", \"upgrade\"])"
+                              prefix:
+                                description: Text that goes before the value, such as "Bearer " with its space.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^\P{Cc}*$
+                                type: string
+                              secretKeyRef:
+                                description: Takes the value from a Secret of this namespace, and follows its changes.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: A value that is no secret.
+                                maxLength: 8192
+                                nullable: true
+                                pattern: ^\P{Cc}*\s*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .secretKeyRef
+                              message: set exactly one of value and secretKeyRef
+                              rule: has(self.value) != has(self.secretKeyRef)
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-validations:
+                          - message: each header may be set once
+                            rule: self.all(a, self.exists_one(b, a.name.lowerAscii() == b.name.lowerAscii()))
+                        host:
+                          description: >-
+                            A name, such as api.example.com. *.example.com is each name below example.com,
+                            at any depth, and * is every name.
+                          maxLength: 256
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: "is an address; write it as a cidr, such as cidr: 203.0.113.7"
+                            rule: "!(isIP(self) || isCIDR(self) || self.matches(r'(^|[.])([0-9]+|0[xX][0-9A-Fa-f]*)[.]?$'))"
+                          - message: >-
+                              must be a name alone, such as api.example.com, with no https://. A port goes in
+                              ports, and a path in pathPrefixes
+                            rule: "!self.matches('[:/]') || (isIP(self) || isCIDR(self) || self.matches(r'(^|[.])([0-9]+|0[xX][0-9A-Fa-f]*)[.]?$'))"
+                          - message: >-
+                              must be a name, such as api.example.com. A wildcard is the whole first label,
+                              as in *.example.com
+                            rule: >-
+                              self.matches(r'^([*]|([*][.])?(([\w-]|[^\x00-\x7f]){1,63}[.])*([\w-]|[^\x00-\x7f]){1,63}[.]?)$') || self.matches('[:/]')
+                        methods:
+                          description: "Allows only HTTP requests with one of these methods. Default: any."
+                          items:
+                            maxLength: 32
+                            pattern: ^[A-Za-z-]+$
+                            type: string
+                          maxItems: 16
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        pathPrefixes:
+                          description: "Allows only HTTP requests at or below one of these paths: /v1 covers /v1/models, and not /v10. Default: any."
+                          items:
+                            maxLength: 256
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                must be the start of a URL's path, such as /v1/, with no wildcard, no query and
+                                no empty, . or .. segment; percent-encode other characters
+                              rule: >-
+                                self.matches(r'^/([-\w/.~!$&\x27()+,=:@]|%[0-9A-Fa-f]{2})*$') &&
+                                !self.matches(r'(?i)(/|%2f)((/|%2f)|([.]|%2e){1,2}(/|%2f|$))|%(25|3b|5c|7f|[01])')
+                          maxItems: 16
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        ports:
+                          description: "TCP ports. Default: 443 and 80."
+                          items:
+                            format: int64
+                            maximum: 65535.0
+                            minimum: 1.0
+                            type: integer
+                          maxItems: 16
+                          minItems: 1
+                          nullable: true
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .host
+                        message: set exactly one of host and cidr
+                        rule: has(self.host) != has(self.cidr)
+                      - fieldPath: .methods
+                        message: needs a host, not a cidr
+                        rule: "!has(self.methods) || !has(self.cidr)"
+                      - fieldPath: .pathPrefixes
+                        message: needs a host, not a cidr
+                        rule: "!has(self.pathPrefixes) || !has(self.cidr)"
+                      - fieldPath: .headers
+                        message: needs a host other than *, whose certificate the proxy can check
+                        rule: "!has(self.headers) || (has(self.host) && self.host != '*')"
+                      - fieldPath: .basicAuth
+                        message: needs a host other than *, whose certificate the proxy can check
+                        rule: "!has(self.basicAuth) || (has(self.host) && self.host != '*')"
+                      - fieldPath: .basicAuth
+                        message: cannot be set together with an Authorization header
+                        rule: "!has(self.basicAuth) || !has(self.headers) || self.headers.all(h, h.name.lowerAscii() != 'authorization')"
+                    maxItems: 64
+                    type: array
                 type: object
               nodeSelector:
                 additionalProperties:
@@ -281,6 +489,13 @@ spec:
                   What prepare may use. Its defaults are a run's, but for memory 2Gi, disk 4Gi
                   and timeout 15m.
                 properties:
+                  connections:
+                    description: "Lookups and connections in all, from 1 to 10000000. Default: 10000."
+                    format: int64
+                    maximum: 10000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   cpu:
                     description: "A rate of CPU, from 10m to 32: 0.5 or 500m is half a core. Default: 1."
                     maxItems: 0
@@ -316,6 +531,15 @@ spec:
                     nullable: true
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-preserve-unknown-fields: true
+                  networkBytes:
+                    description: "Bytes sent and received over the network together, from 1Ki to 1Pi. Default: 10Gi."
+                    maxItems: 0
+                    maxLength: 32
+                    maxProperties: 0
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
+                    x-kubernetes-preserve-unknown-fields: true
                   output:
                     description: "How much of each output stream the status keeps, from 0 to 64Ki. Default: 16Ki."
                     maxItems: 0
@@ -339,6 +563,198 @@ spec:
                     nullable: true
                     pattern: ^\+?[0-9.][0-9A-Za-z.+ -]*$
                     x-kubernetes-int-or-string: true
+                type: object
+              prepareNetwork:
+                description: "What prepare may connect to. Runs do not inherit it. Default: nothing."
+                nullable: true
+                properties:
+                  egress:
+                    description: The destinations that are allowed. With none there is no network, not even DNS.
+                    items:
+                      description: One allowed destination, and what the proxy adds to requests for it.
+                      properties:
+                        allowPlainHttp:
+                          description: Lets the proxy send this rule's secrets over plain HTTP, in clear text.
+                          type: boolean
+                        basicAuth:
+                          description: >-
+                            A user name and password that the proxy sends with each request, as git servers
+                            want.
+                          nullable: true
+                          properties:
+                            passwordSecretKeyRef:
+                              description: The Secret of this namespace that holds the password.
+                              properties:
+                                key:
+                                  description: The key within it.
+                                  maxLength: 253
+                                  pattern: ^[-._a-zA-Z0-9]+$
+                                  type: string
+                                name:
+                                  description: The Secret's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                  type: string
+                              required:
+                              - key
+                              - name
+                              type: object
+                            username:
+                              description: The user's name, with no colon.
+                              maxLength: 253
+                              pattern: ^[^:\p{Cc}]*$
+                              type: string
+                          required:
+                          - passwordSecretKeyRef
+                          - username
+                          type: object
+                        cidr:
+                          description: >-
+                            Addresses that may be dialled with no name, such as 203.0.113.0/24 or
+                            203.0.113.7.
+                          maxLength: 64
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be an address, or a CIDR with no bits past its prefix, such as
+                              203.0.113.0/24
+                            rule: isIP(self) || (isCIDR(self) && cidr(self) == cidr(self).masked())
+                        headers:
+                          description: Headers that the proxy sets on each request. The guest never holds their values.
+                          items:
+                            description: A header. Exactly one of value and secretKeyRef is set.
+                            properties:
+                              name:
+                                description: >-
+                                  The header's name, such as Authorization. It replaces one that the program
+                                  sends.
+                                maxLength: 64
+                                pattern: ^[-\w!#$%&'*+.^`|~]+$
+                                type: string
+                                x-kubernetes-validations:
+                                - message: frames the request or steers its connection, so no rule may set it
+                                  rule: "!(self.lowerAscii() in [\"connection\", \"content-length\", \"expect\", \"host\", \"http2-settings\", \"keep-alive\", \"proxy-authorization\", \"proxy-connection\", \"te\", \"trailer\", \"transfer-encoding\", \"upgrade\"])"
+                              prefix:
+                                description: Text that goes before the value, such as "Bearer " with its space.
+                                maxLength: 253
+                                nullable: true
+                                pattern: ^\P{Cc}*$
+                                type: string
+                              secretKeyRef:
+                                description: Takes the value from a Secret of this namespace, and follows its changes.
+                                nullable: true
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                required:
+                                - key
+                                - name
+                                type: object
+                              value:
+                                description: A value that is no secret.
+                                maxLength: 8192
+                                nullable: true
+                                pattern: ^\P{Cc}*\s*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .secretKeyRef
+                              message: set exactly one of value and secretKeyRef
+                              rule: has(self.value) != has(self.secretKeyRef)
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-validations:
+                          - message: each header may be set once
+                            rule: self.all(a, self.exists_one(b, a.name.lowerAscii() == b.name.lowerAscii()))
+                        host:
+                          description: >-
+                            A name, such as api.example.com. *.example.com is each name below example.com,
+                            at any depth, and * is every name.
+                          maxLength: 256
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: "is an address; write it as a cidr, such as cidr: 203.0.113.7"
+                            rule: "!(isIP(self) || isCIDR(self) || self.matches(r'(^|[.])([0-9]+|0[xX][0-9A-Fa-f]*)[.]?$'))"
+                          - message: >-
+                              must be a name alone, such as api.example.com, with no https://. A port goes in
+                              ports, and a path in pathPrefixes
+                            rule: "!self.matches('[:/]') || (isIP(self) || isCIDR(self) || self.matches(r'(^|[.])([0-9]+|0[xX][0-9A-Fa-f]*)[.]?$'))"
+                          - message: >-
+                              must be a name, such as api.example.com. A wildcard is the whole first label,
+                              as in *.example.com
+                            rule: >-
+                              self.matches(r'^([*]|([*][.])?(([\w-]|[^\x00-\x7f]){1,63}[.])*([\w-]|[^\x00-\x7f]){1,63}[.]?)$') || self.matches('[:/]')
+                        methods:
+                          description: "Allows only HTTP requests with one of these methods. Default: any."
+                          items:
+                            maxLength: 32
+                            pattern: ^[A-Za-z-]+$
+                            type: string
+                          maxItems: 16
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        pathPrefixes:
+                          description: "Allows only HTTP requests at or below one of these paths: /v1 covers /v1/models, and not /v10. Default: any."
+                          items:
+                            maxLength: 256
+                            type: string
+                            x-kubernetes-validations:
+                            - message: >-
+                                must be the start of a URL's path, such as /v1/, with no wildcard, no query and
+                                no empty, . or .. segment; percent-encode other characters
+                              rule: >-
+                                self.matches(r'^/([-\w/.~!$&\x27()+,=:@]|%[0-9A-Fa-f]{2})*$') &&
+                                !self.matches(r'(?i)(/|%2f)((/|%2f)|([.]|%2e){1,2}(/|%2f|$))|%(25|3b|5c|7f|[01])')
+                          maxItems: 16
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        ports:
+                          description: "TCP ports. Default: 443 and 80."
+                          items:
+                            format: int64
+                            maximum: 65535.0
+                            minimum: 1.0
+                            type: integer
+                          maxItems: 16
+                          minItems: 1
+                          nullable: true
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .host
+                        message: set exactly one of host and cidr
+                        rule: has(self.host) != has(self.cidr)
+                      - fieldPath: .methods
+                        message: needs a host, not a cidr
+                        rule: "!has(self.methods) || !has(self.cidr)"
+                      - fieldPath: .pathPrefixes
+                        message: needs a host, not a cidr
+                        rule: "!has(self.pathPrefixes) || !has(self.cidr)"
+                      - fieldPath: .headers
+                        message: needs a host other than *, whose certificate the proxy can check
+                        rule: "!has(self.headers) || (has(self.host) && self.host != '*')"
+                      - fieldPath: .basicAuth
+                        message: needs a host other than *, whose certificate the proxy can check
+                        rule: "!has(self.basicAuth) || (has(self.host) && self.host != '*')"
+                      - fieldPath: .basicAuth
+                        message: cannot be set together with an Authorization header
+                        rule: "!has(self.basicAuth) || !has(self.headers) || self.headers.all(h, h.name.lowerAscii() != 'authorization')"
+                    maxItems: 64
+                    type: array
                 type: object
               priority:
                 description: The default priority of runs.
@@ -431,9 +847,9 @@ spec:
               message: cannot be 0 with unprivileged
               rule: "!has(self.unprivileged) || !self.unprivileged || !has(self.runAsUser) || self.runAsUser != 0"
             - message: >-
-                prepare, command, args and env together may hold 196608 characters; put larger
-                code or data in the image
-              rule: "(has(self.prepare) ? size(self.prepare) : 0) + (has(self.command) ? self.command.map(e, size(e)).sum() : 0) + (has(self.args) ? self.args.map(e, size(e)).sum() : 0) + (has(self.env) ? self.env.map(e, size(e.name) + (has(e.value) ? size(e.value) : 0) + (has(e.valueFrom) && has(e.valueFrom.secretKeyRef) ? size(e.valueFrom.secretKeyRef.name) + size(e.valueFrom.secretKeyRef.key) : 0) + (has(e.valueFrom) && has(e.valueFrom.configMapKeyRef) ? size(e.valueFrom.configMapKeyRef.name) + size(e.valueFrom.configMapKeyRef.key) : 0)).sum() : 0) <= 196608"
+                prepare, command, args, env, network, prepareNetwork together may hold 196608
+                characters; put larger code or data in the image
+              rule: "(has(self.prepare) ? size(self.prepare) : 0) + (has(self.command) ? self.command.map(e0, size(e0)).sum() : 0) + (has(self.args) ? self.args.map(e0, size(e0)).sum() : 0) + (has(self.env) ? self.env.map(e0, (has(e0.name) ? size(e0.name) : 0) + (has(e0.value) ? size(e0.value) : 0) + (has(e0.valueFrom) ? (has(e0.valueFrom.configMapKeyRef) ? (has(e0.valueFrom.configMapKeyRef.key) ? size(e0.valueFrom.configMapKeyRef.key) : 0) + (has(e0.valueFrom.configMapKeyRef.name) ? size(e0.valueFrom.configMapKeyRef.name) : 0) : 0) + (has(e0.valueFrom.secretKeyRef) ? (has(e0.valueFrom.secretKeyRef.key) ? size(e0.valueFrom.secretKeyRef.key) : 0) + (has(e0.valueFrom.secretKeyRef.name) ? size(e0.valueFrom.secretKeyRef.name) : 0) : 0) : 0)).sum() : 0) + (has(self.network) ? (has(self.network.egress) ? self.network.egress.map(e0, (has(e0.basicAuth) ? (has(e0.basicAuth.passwordSecretKeyRef) ? (has(e0.basicAuth.passwordSecretKeyRef.key) ? size(e0.basicAuth.passwordSecretKeyRef.key) : 0) + (has(e0.basicAuth.passwordSecretKeyRef.name) ? size(e0.basicAuth.passwordSecretKeyRef.name) : 0) : 0) + (has(e0.basicAuth.username) ? size(e0.basicAuth.username) : 0) : 0) + (has(e0.cidr) ? size(e0.cidr) : 0) + (has(e0.headers) ? e0.headers.map(e1, (has(e1.name) ? size(e1.name) : 0) + (has(e1.prefix) ? size(e1.prefix) : 0) + (has(e1.secretKeyRef) ? (has(e1.secretKeyRef.key) ? size(e1.secretKeyRef.key) : 0) + (has(e1.secretKeyRef.name) ? size(e1.secretKeyRef.name) : 0) : 0) + (has(e1.value) ? size(e1.value) : 0)).sum() : 0) + (has(e0.host) ? size(e0.host) : 0) + (has(e0.methods) ? e0.methods.map(e1, size(e1)).sum() : 0) + (has(e0.pathPrefixes) ? e0.pathPrefixes.map(e1, size(e1)).sum() : 0)).sum() : 0) : 0) + (has(self.prepareNetwork) ? (has(self.prepareNetwork.egress) ? self.prepareNetwork.egress.map(e0, (has(e0.basicAuth) ? (has(e0.basicAuth.passwordSecretKeyRef) ? (has(e0.basicAuth.passwordSecretKeyRef.key) ? size(e0.basicAuth.passwordSecretKeyRef.key) : 0) + (has(e0.basicAuth.passwordSecretKeyRef.name) ? size(e0.basicAuth.passwordSecretKeyRef.name) : 0) : 0) + (has(e0.basicAuth.username) ? size(e0.basicAuth.username) : 0) : 0) + (has(e0.cidr) ? size(e0.cidr) : 0) + (has(e0.headers) ? e0.headers.map(e1, (has(e1.name) ? size(e1.name) : 0) + (has(e1.prefix) ? size(e1.prefix) : 0) + (has(e1.secretKeyRef) ? (has(e1.secretKeyRef.key) ? size(e1.secretKeyRef.key) : 0) + (has(e1.secretKeyRef.name) ? size(e1.secretKeyRef.name) : 0) : 0) + (has(e1.value) ? size(e1.value) : 0)).sum() : 0) + (has(e0.host) ? size(e0.host) : 0) + (has(e0.methods) ? e0.methods.map(e1, size(e1)).sum() : 0) + (has(e0.pathPrefixes) ? e0.pathPrefixes.map(e1, size(e1)).sum() : 0)).sum() : 0) : 0) <= 196608"
           status:
             description: Whether the template is prepared, and how full its pool is.
             nullable: true

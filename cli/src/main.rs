@@ -4,7 +4,7 @@
 //! - `nodes` and `doctor` say which nodes take runs, and what to fix.
 //! - `terminal` is the one way out for text, so that nothing remote can drive a terminal.
 //!
-//! Of the workspace, it depends only on `client` and `crds`.
+//! Of the workspace, it depends only on `client`, `crds` and `rules`.
 #![forbid(unsafe_code)]
 
 mod doctor;

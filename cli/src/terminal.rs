@@ -20,12 +20,14 @@ pub fn note(text: &str) {
 
 /// Makes `text` safe within a line of ours, wherever that goes.
 pub fn one_line(text: &str) -> String {
-    escape_controls(text.trim_end(), &[])
+    // These would reorder or break the rest of the line.
+    let moves_text = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    escape(text.trim_end(), |c| c.is_control() || moves_text(c))
 }
 
 fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Result<()> {
     let written = if stream.is_terminal() {
-        let mut shown = escape_controls(text, &['\n', '\r', '\t']);
+        let mut shown = escape(text, drives_a_terminal);
         // What follows, a note or the prompt, starts on a line of its own.
         if !shown.is_empty() && !shown.ends_with('\n') {
             shown.push('\n');
@@ -41,11 +43,15 @@ fn write(mut stream: impl Write + IsTerminal, text: &str) -> io::Result<()> {
     }
 }
 
-/// Spells out C0 and C1 controls as JSON does, so that JSON stays valid.
-fn escape_controls(text: &str, kept: &[char]) -> String {
+fn drives_a_terminal(character: char) -> bool {
+    character.is_control() && !matches!(character, '\n' | '\r' | '\t')
+}
+
+/// Spells out characters as JSON does, so that JSON stays valid.
+fn escape(text: &str, is_unsafe: impl Fn(char) -> bool) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() && !kept.contains(&character) {
+        if is_unsafe(character) {
             escaped.push_str(&format!("\\u{:04x}", u32::from(character)));
         } else {
             escaped.push(character);
@@ -61,9 +67,9 @@ mod tests {
     #[test]
     fn nothing_that_starts_an_escape_sequence_gets_through() {
         assert_eq!(
-            escape_controls("é\u{1b}]0;x\u{7}\u{9b}2J\u{7f}\t\n", &['\n', '\t']),
+            escape("é\u{1b}]0;x\u{7}\u{9b}2J\u{7f}\t\n", drives_a_terminal),
             "é\\u001b]0;x\\u0007\\u009b2J\\u007f\t\n"
         );
-        assert_eq!(one_line("a\r\nb\n"), "a\\u000d\\u000ab");
+        assert_eq!(one_line("a\r\nb\u{202e}\n"), "a\\u000d\\u000ab\\u202e");
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! - `spec`, `status`: a `SandboxRun` as users write and read it. Every change of a status is a
 //!   method in `status::transitions`, so that phase, reason and conditions always agree.
-//! - `template`: the same for a `SandboxTemplate`.
-//! - `resolved`: both with their defaults applied, which is all that an agent executes.
+//! - `template`: the same for a `SandboxTemplate`. `policy`: a `SandboxPolicy`.
+//! - `resolved`: a run and a template with their defaults applied, which is all that an agent executes.
 //! - `units`, `bounds`: quantities and durations, and the range of each field.
 //! - `names`, `node_report`: labels and Leases, and what an agent publishes about its node.
 //! - `definition`: the schema and its CEL rules.
@@ -16,6 +16,7 @@ mod condition;
 mod definition;
 pub mod names;
 mod node_report;
+mod policy;
 mod resolved;
 mod spec;
 mod status;
@@ -24,11 +25,21 @@ mod units;
 
 pub use definition::definitions;
 pub use node_report::{NodeProblem, NodeReport, Resources};
+pub use policy::{QuotaSpec, SandboxPolicy, SandboxPolicySpec};
 pub use resolved::{
-    EnvValue, Hidden, Limits, Prepare, ResolvedEnv, ResolvedRun, ResolvedTemplate, Script,
+    Allowance, AllowedEgress, Data, Destination, EgressRule, EnvValue, Header, HeaderValue, Hidden,
+    Input, InputSource, Limits, Network, Prepare, ResolvedEnv, ResolvedRun, ResolvedTemplate,
+    S3Access, S3Object, Script, SecretValue,
 };
-pub use spec::{EnvSource, EnvVar, KeyRef, LimitsSpec, SandboxRun, SandboxRunSpec, SecretRef};
-pub use status::{Fault, Outcome, Output, Phase, Reason, SandboxRunStatus, StartedFrom, Usage};
+pub use spec::{
+    BasicAuthSpec, EgressRuleSpec, EnvSource, EnvVar, HeaderSpec, InputSpec, KeyRef, LimitsSpec,
+    NetworkSpec, ObjectKeys, Reach, Retention, S3Spec, SandboxRun, SandboxRunSpec, SecretKey,
+    SecretRef, Settings,
+};
+pub use status::{
+    EgressEntry, Fault, Outcome, Output, OutputFile, Phase, Reason, SandboxRunStatus, StartedFrom,
+    Usage,
+};
 pub use template::{
     Pool, SandboxTemplate, SandboxTemplateSpec, SandboxTemplateStatus, TemplateReason,
 };

@@ -6,14 +6,19 @@ quantity() and duration() cannot overflow.
 */ -}}
 {{- $quantity := `^[+]?([0-9]{1,19}([.][0-9]{0,18})?|[.][0-9]{1,18})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$` }}
 {{- $duration := `^(([0-9]{1,5}|[0-9]{0,5}[.][0-9]{1,9})(h|m|s|ms)|[0-9]{1,7}m|[0-9]{1,8}s|[0-9]{1,11}ms){1,4}$` }}
-{{- $cpus := list }}
-{{- $sizes := list }}
+{{- $cpus := list
+  (dict "path" "quota.cpu" "min" "0" "max" "1M" "form" "a number of cores" "like" "32 or 500m")
+}}
+{{- $sizes := list
+  (dict "path" "quota.memory" "min" "0" "max" "1Pi" "form" "a size" "like" "64Gi")
+}}
 {{- $durations := list
   (dict "path" "queueTimeout" "min" "1ms" "max" "8760h")
   (dict "path" "startTimeout" "min" "1ms" "max" "168h")
   (dict "path" "ttlAfterFinished" "min" "0s" "max" "8760h")
+  (dict "path" "maxTtl" "min" "0s" "max" "8760h")
 }}
-{{- range list "limits" "prepareLimits" }}
+{{- range list "limits" "prepareLimits" "maxLimits" }}
 {{- $cpus = append $cpus
   (dict "path" (print . ".cpu") "min" "10m" "max" "32" "form" "a number of cores" "like" "2, 0.5 or 500m")
 }}
@@ -21,6 +26,7 @@ quantity() and duration() cannot overflow.
   (dict "path" (print . ".memory") "min" "16Mi" "max" "256Gi" "form" "a size" "like" "512Mi or 1G")
   (dict "path" (print . ".disk") "min" "1Mi" "max" "1Ti" "form" "a size" "like" "512Mi or 1G")
   (dict "path" (print . ".output") "min" "0" "max" "64Ki" "form" "a size" "like" "16Ki or 1000")
+  (dict "path" (print . ".networkBytes") "min" "1Ki" "max" "1Pi" "form" "a size" "like" "100Mi or 1G")
 ) }}
 {{- $durations = concat $durations (list
   (dict "path" (print . ".timeout") "min" "1ms" "max" "168h")
@@ -40,16 +46,16 @@ spec:
       - apiGroups: [sandboxrun.dev]
         apiVersions: [v1alpha1]
         operations: [CREATE, UPDATE]
-        resources: [sandboxruns, sandboxtemplates]
+        resources: [sandboxruns, sandboxtemplates, sandboxpolicies]
   matchConditions:
     - name: has-an-amount
       expression: >-
-        ['limits', 'prepareLimits', 'queueTimeout', 'startTimeout', 'ttlAfterFinished']
-        .exists(name, name in dyn(object).spec)
+        ['limits', 'prepareLimits', 'queueTimeout', 'startTimeout', 'ttlAfterFinished',
+        'maxLimits', 'maxTtl', 'quota'].exists(name, name in dyn(object).spec)
     # Of these fields, an update of a run can change only ttlAfterFinished.
     - name: has-something-new-to-check
       expression: >-
-        oldObject == null || request.resource.resource == 'sandboxtemplates' ||
+        oldObject == null || request.resource.resource != 'sandboxruns' ||
         dyn(object).spec.?ttlAfterFinished != dyn(oldObject).spec.?ttlAfterFinished
   variables:
     # Each field as text: empty if it is absent or null, and "?" if it is neither a string nor a number.

@@ -4,7 +4,7 @@ mod findings;
 
 use futures::future::try_join_all;
 use sandboxrun_client::{Cluster, Error};
-use sandboxrun_crds::{LimitsSpec, SandboxRun, SandboxRunSpec};
+use sandboxrun_crds::{LimitsSpec, SandboxRun, SandboxRunSpec, Settings};
 
 use crate::System;
 use crate::terminal::one_line;
@@ -48,7 +48,8 @@ async fn denied_verbs(cluster: &Cluster) -> Result<Vec<&'static str>, Error> {
 /// A dry run of a spec that only the admission policy refuses. It takes no right beyond `create`.
 async fn probe_policy(cluster: &Cluster) -> Result<(), Error> {
     let limits = LimitsSpec { memory: Some("512m".into()), ..Default::default() };
-    let spec = SandboxRunSpec { image: Some("busybox".into()), limits, ..Default::default() };
+    let settings = Settings { limits, ..Default::default() };
+    let spec = SandboxRunSpec { image: Some("busybox".into()), settings, ..Default::default() };
     cluster.dry_run(&SandboxRun::new("sandboxrun-doctor", spec)).await
 }
 

@@ -4,19 +4,22 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 use k8s_openapi::api::core::v1::Toleration;
-use sandboxrun_crds::{Bytes, Duration, EnvSource, EnvVar, KeyRef, Millicores};
+use sandboxrun_crds::{Bytes, Duration, EgressRuleSpec, EnvSource, EnvVar, KeyRef, Millicores};
 
+use super::allow;
 use super::spec::literal;
 
+const DATA: &str = "Files and network";
 const AFTER_HELP: &str = "\
 Examples:
   kubectl sandbox run --image python:3-slim report.py 2026
   kubectl sandbox run --template python report.py
   kubectl sandbox run --image busybox --timeout 5s -- uname -a
+  kubectl sandbox run --image python:3-slim --in sales.csv --out charts --allow api.example.com plot.py
   echo hello | kubectl sandbox run --image busybox -- tr a-z A-Z
 
 Exit code: the program's own, or else
-  120 the platform failed     123 no image or Secret   127 the program could not start
+  120 the platform failed     123 no image or input    127 the program could not start
   121 the guest crashed       124 a time limit         130 cancelled
   122 it waited too long      125 this command failed  137 out of memory";
 
@@ -64,7 +67,7 @@ pub struct Flags {
     /// The user ID to run as [default: the image's user]
     #[arg(short, long, value_name = "UID")]
     pub user: Option<u32>,
-    /// Leave only /tmp writable
+    /// Leave only /tmp and /out writable
     #[arg(long)]
     pub read_only_root: bool,
     /// Run as a user other than root, with no way to gain privileges
@@ -82,6 +85,16 @@ pub struct Flags {
     /// Show no progress on a terminal
     #[arg(short, long)]
     pub quiet: bool,
+
+    /// A file or folder that the program finds under /in, by its own name or as DEST
+    #[arg(long = "in", value_name = "PATH[:DEST]", help_heading = DATA)]
+    pub files_in: Vec<String>,
+    /// Save the files that the program leaves in /out to this folder
+    #[arg(long, value_name = "DIR", help_heading = DATA)]
+    pub out: Option<PathBuf>,
+    /// Let the program connect to a name, *.name, address or CIDR [default ports: 443 and 80]
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = allow::rule, help_heading = DATA)]
+    pub allow: Vec<EgressRuleSpec>,
 
     #[command(flatten)]
     pub limits: LimitFlags,
@@ -110,9 +123,15 @@ pub struct LimitFlags {
     /// Processes and threads at one time [default: 256]
     #[arg(long, value_name = "COUNT")]
     pub processes: Option<u32>,
-    /// How much of each output stream is kept
-    #[arg(long, value_name = "SIZE", default_value_t = sandboxrun_crds::bounds::OUTPUT.max)]
-    pub max_output: Bytes,
+    /// How much of each output stream is kept [default: 64Ki]
+    #[arg(long, value_name = "SIZE")]
+    pub max_output: Option<Bytes>,
+    /// Lookups and connections in all [default: 10000]
+    #[arg(long, value_name = "COUNT")]
+    pub connections: Option<u32>,
+    /// Bytes sent and received together [default: 10Gi]
+    #[arg(long, value_name = "SIZE")]
+    pub network_bytes: Option<Bytes>,
 }
 
 #[derive(Args)]

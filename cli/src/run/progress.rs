@@ -39,6 +39,8 @@ fn describe(status: &SandboxRunStatus) -> String {
     let node = status.node_name.as_deref().unwrap_or_default();
     let stage = match (status.phase, status.reason) {
         (_, Some(Reason::TemplateNotReady)) => "Waiting for the template".to_owned(),
+        (_, Some(Reason::QuotaExceeded)) => "Waiting for the namespace's quota".to_owned(),
+        (_, Some(Reason::PolicyNotReady)) => "Waiting for a policy".to_owned(),
         (Phase::Pending, Some(reason)) => format!("Waiting for a node ({reason})"),
         (Phase::Pending, None) => "Waiting for a node".to_owned(),
         (Phase::Scheduled, Some(Reason::PullingImage)) => format!("Pulling the image on {node}"),

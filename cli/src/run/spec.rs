@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use sandboxrun_crds::{Duration, LimitsSpec, SandboxRun, SandboxRunSpec, SecretRef};
+use sandboxrun_crds::{
+    Duration, InputSpec, LimitsSpec, NetworkSpec, Reason, SandboxRun, SandboxRunSpec,
+    SandboxRunStatus, SecretRef, Settings, bounds,
+};
 
 use super::Flags;
 
@@ -10,8 +13,13 @@ use super::Flags;
 /// command waits through, so the result is still there afterwards.
 const ORPHAN_TTL: Duration = Duration::from_secs(600);
 
-/// The run that `flags` describe, with the text of FILE and of standard input.
-pub fn build(flags: &Flags, script: Option<String>, stdin: Option<String>) -> SandboxRun {
+/// The run that `flags` describe, with the text of FILE and of standard input, and the files.
+pub fn build(
+    flags: &Flags,
+    script: Option<String>,
+    stdin: Option<String>,
+    inputs: Vec<InputSpec>,
+) -> SandboxRun {
     let (limits, placement) = (&flags.limits, &flags.placement);
     let words = flags.args.iter().chain(&flags.command).map(|word| literal(word)).collect();
     let (command, script_args) = match &script {
@@ -22,17 +30,12 @@ pub fn build(flags: &Flags, script: Option<String>, stdin: Option<String>) -> Sa
         // The warm interpreter was started on a script with the default name.
         *name != "-" && !is_python_on_a_template(flags)
     });
-    let spec = SandboxRunSpec {
-        image: flags.image.clone(),
-        template: flags.template.clone(),
+    let settings = Settings {
         image_pull_secrets: (flags.image_pull_secret.iter())
             .map(|name| SecretRef { name: name.clone() })
             .collect(),
         command,
-        script,
-        script_name: file_name.map(|name| name.to_string_lossy().into_owned()),
-        script_args,
-        stdin,
+        args: Vec::new(),
         env: [&flags.env[..], &flags.secret_env].concat(),
         working_dir: flags.workdir.clone(),
         run_as_user: flags.user.map(Into::into),
@@ -45,11 +48,24 @@ pub fn build(flags: &Flags, script: Option<String>, stdin: Option<String>) -> Sa
             cpu_time: limits.cpu_time.map(Into::into),
             processes: limits.processes.map(Into::into),
             disk: limits.disk.map(Into::into),
-            output: Some(limits.max_output.into()),
+            output: Some(limits.max_output.unwrap_or(bounds::OUTPUT.max).into()),
+            connections: limits.connections.map(Into::into),
+            network_bytes: limits.network_bytes.map(Into::into),
         },
+        network: (!flags.allow.is_empty()).then(|| NetworkSpec { egress: flags.allow.clone() }),
         node_selector: placement.node_selector.iter().cloned().collect(),
         tolerations: placement.toleration.clone(),
         priority: placement.priority,
+    };
+    let spec = SandboxRunSpec {
+        image: flags.image.clone(),
+        template: flags.template.clone(),
+        settings,
+        script,
+        script_name: file_name.map(|name| name.to_string_lossy().into_owned()),
+        script_args,
+        stdin,
+        inputs,
         queue_timeout: Some(placement.queue_timeout.into()),
         start_timeout: placement.start_timeout.map(Into::into),
         ttl_after_finished: (!flags.keep).then(|| ORPHAN_TTL.into()),
@@ -59,6 +75,19 @@ pub fn build(flags: &Flags, script: Option<String>, stdin: Option<String>) -> Sa
     run.metadata.name = flags.name.clone();
     run.metadata.generate_name = flags.name.is_none().then(|| "run-".to_owned());
     run
+}
+
+/// If a policy denied a value that this command chose by itself, takes it out and returns true.
+/// The default that applies then gives way to the policy.
+pub fn withdraw_default(spec: &mut SandboxRunSpec, flags: &Flags, end: &SandboxRunStatus) -> bool {
+    let denied = end.reason == Some(Reason::PolicyDenied) && end.never_started;
+    match end.message.split_once(':').filter(|_| denied) {
+        Some(("spec.ttlAfterFinished", _)) => spec.ttl_after_finished.take().is_some(),
+        Some(("spec.limits.output", _)) if flags.limits.max_output.is_none() => {
+            spec.settings.limits.output.take().is_some()
+        }
+        _ => false,
+    }
 }
 
 /// Keeps `$(NAME)` and `$$` as typed: the user's shell has had its turn already.
@@ -110,7 +139,7 @@ mod tests {
         let Command::Run(flags) = Cli::try_parse_from(words).unwrap().command else {
             panic!("not a run");
         };
-        json!(build(&flags, script.map(Into::into), None).spec)
+        json!(build(&flags, script.map(Into::into), None, Vec::new()).spec)
     }
 
     #[test]
@@ -144,13 +173,16 @@ mod tests {
         let line = "--cpu 0.5 --memory 1G --timeout 30 --cpu-time 2s --disk 1Gi --processes 9 \
                     --secret-env T=api:token --image-pull-secret reg -w /w -u 7 --unprivileged \
                     --read-only-root --node-selector a=b,c=d --toleration gpu:NoSchedule \
-                    --toleration k=v --priority -1 --start-timeout 1m --keep -- true";
+                    --toleration k=v --priority -1 --start-timeout 1m --keep \
+                    --allow a.org:22 --connections 5 --network-bytes 1Mi -- true";
         let expected = json!({
             "image": "i", "imagePullSecrets": [{"name": "reg"}], "command": ["true"],
             "env": [{"name": "T", "valueFrom": {"secretKeyRef": {"name": "api", "key": "token"}}}],
             "workingDir": "/w", "runAsUser": 7, "unprivileged": true, "readOnlyRoot": true,
             "limits": {"cpu": "500m", "memory": "1G", "timeout": "30s", "cpuTime": "2s",
-                       "disk": "1Gi", "processes": 9, "output": "64Ki"},
+                       "disk": "1Gi", "processes": 9, "output": "64Ki", "connections": 5,
+                       "networkBytes": "1Mi"},
+            "network": {"egress": [{"host": "a.org", "ports": [22]}]},
             "nodeSelector": {"a": "b", "c": "d"},
             "tolerations": [{"key": "gpu", "operator": "Exists", "effect": "NoSchedule"},
                             {"key": "k", "operator": "Equal", "value": "v"}],

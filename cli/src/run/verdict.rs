@@ -2,6 +2,11 @@
 
 use sandboxrun_crds::{Bytes, Reason, SandboxRunStatus};
 
+use super::allow;
+
+/// The most denials, and the most dropped files, that get a line each.
+const MAX_LINES: usize = 10;
+
 /// Wrong flags, a refused spec, or no way to the cluster.
 pub const CLI_FAILED: u8 = 125;
 
@@ -17,7 +22,7 @@ pub fn exit_code(status: &SandboxRunStatus) -> u8 {
         Some(Reason::QueueTimeout | Reason::StartTimeout) => 122,
         Some(Reason::ImagePullFailed | Reason::InputUnavailable) => 123,
         Some(Reason::Timeout | Reason::CpuTimeExceeded) => 124,
-        Some(Reason::InvalidSpec) => CLI_FAILED,
+        Some(Reason::InvalidSpec | Reason::PolicyDenied) => CLI_FAILED,
         Some(Reason::StartError) => 127,
         Some(Reason::Cancelled) => 130,
         Some(Reason::OutOfMemory) => 137,
@@ -55,6 +60,51 @@ pub fn notes(status: &SandboxRunStatus) -> Vec<String> {
     notes
 }
 
+/// What the program was not allowed to reach, and the flag that would allow it.
+pub fn denials(status: &SandboxRunStatus) -> Vec<String> {
+    let lines = status.egress.iter().filter(|entry| !entry.allowed).map(|entry| {
+        let (host, why) = (&entry.host, entry.reason.as_deref().unwrap_or("no reason given"));
+        let what = match entry.port {
+            Some(port) => format!("a connection to {host}, port {port}"),
+            None => format!("a lookup of {host}"),
+        };
+        match allow::value_for(entry).filter(|_| lacks_a_rule(why)) {
+            Some(value) => format!("denied {what}; to allow it, pass --allow {value}"),
+            None => format!("denied {what}: {why}"),
+        }
+    });
+    first_few(lines.collect(), 0, "denials")
+}
+
+/// Whether a rule is all that was missing. No flag opens a private address, or lifts a rule's path.
+fn lacks_a_rule(reason: &str) -> bool {
+    matches!(
+        reason,
+        "no rule allows this name"
+            | "no rule allows this port"
+            | "no cidr rule allows this address"
+    )
+}
+
+/// What the program left in /out and the user does not get.
+pub fn files(status: &SandboxRunStatus, has_out: bool) -> Vec<String> {
+    if !has_out {
+        let advice = "the program left files in /out; to get them, pass --out DIR";
+        return Vec::from_iter((!status.outputs.is_empty()).then(|| advice.to_owned()));
+    }
+    let dropped = status.outputs.iter().filter_map(|file| {
+        Some(format!("/out/{} was dropped: {}", file.path, file.dropped.as_ref()?))
+    });
+    first_few(dropped.collect(), status.outputs_omitted, "entries of /out were dropped")
+}
+
+fn first_few(mut lines: Vec<String>, unlisted: u64, what: &str) -> Vec<String> {
+    let more = unlisted.saturating_add(lines.len().saturating_sub(MAX_LINES) as u64);
+    lines.truncate(MAX_LINES);
+    lines.extend((more > 0).then(|| format!("{more} more {what}")));
+    lines
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -76,6 +126,8 @@ mod tests {
             ("ImagePullFailed", 123),
             ("CpuTimeExceeded", 124),
             ("InvalidSpec", 125),
+            ("PolicyDenied", 125),
+            ("OutputUploadFailed", 120),
             ("StartError", 127),
             ("Cancelled", 130),
             ("OutOfMemory", 137),
@@ -83,6 +135,34 @@ mod tests {
             assert_eq!(exit_code(&status(json!({"reason": reason, "exitCode": 7}))), code);
         }
         assert_eq!(exit_code(&status(json!({"reason": "NonZeroExit", "exitCode": 256}))), 1);
+    }
+
+    #[test]
+    fn a_denial_gets_a_flag_only_if_that_would_help() {
+        let egress = json!([
+            {"host": "a.org", "port": 443, "allowed": true},
+            {"host": "b.org", "reason": "no rule allows this name"},
+            {"host": "a.org", "port": 22, "reason": "no rule allows this port"},
+            {"host": "a.org", "port": 443, "reason": "no rule allows the path /x"},
+        ]);
+        assert_eq!(
+            denials(&status(json!({"egress": egress}))),
+            [
+                "denied a lookup of b.org; to allow it, pass --allow b.org",
+                "denied a connection to a.org, port 22; to allow it, pass --allow a.org:22",
+                "denied a connection to a.org, port 443: no rule allows the path /x",
+            ]
+        );
+    }
+
+    #[test]
+    fn every_dropped_file_is_named_or_counted() {
+        let outputs = vec![json!({"path": "a", "dropped": "a link"}); 12];
+        let lines = files(&status(json!({"outputs": outputs, "outputsOmitted": 5})), true);
+        assert_eq!(
+            lines[9..],
+            ["/out/a was dropped: a link", "7 more entries of /out were dropped"]
+        );
     }
 
     #[test]

@@ -46,7 +46,7 @@ impl From<kube::Error> for Error {
 }
 
 /// The outer layers of a transport error name only the libraries that it passed through.
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.last().unwrap_or(error).to_string()
 }

@@ -6,19 +6,37 @@
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSON;
 
-use super::{Schema, field, require};
+use super::{Schema, field, inputs, network, require, size};
 use crate::bounds::{self, Range};
 
 const STARTS_WITH_A_NUMBER: &str = r"^\+?[0-9.][0-9A-Za-z.+ -]*$";
 const WITHOUT_NUL: &str = r"^[^\x00]*$";
-const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
-const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+pub(super) const OBJECT_NAME: &str =
+    r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+pub(super) const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
 const IMAGE_REFERENCE: &str = concat!(
     r"^(([A-Za-z0-9-]+([.][A-Za-z0-9-]+)+|localhost)/|([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]+)/)?",
     r"[a-z0-9]+(([./_]|__|-+)[a-z0-9]+)*",
     r"(:\w[\w.-]{0,127})?(@[a-z0-9]+:[0-9a-f]{32,})?$",
 );
 const MODULE_NAME: &str = r"^[A-Za-z_][A-Za-z0-9_]*([.][A-Za-z_][A-Za-z0-9_]*)*$";
+const KEY_NAME: &str = "^[-._a-zA-Z0-9]+$";
+
+/// What the settings of a run mean in a template.
+const AS_DEFAULTS: [(&str, &str); 12] = [
+    ("command", "The command of a run that has neither a command nor a #! line."),
+    ("args", "The args of a run that has no command, #! line or args."),
+    ("env", "Environment variables, which come before those of a run."),
+    ("workingDir", "Where prepare starts, and the default for runs."),
+    ("runAsUser", "The default user ID of runs."),
+    ("readOnlyRoot", "The default readOnlyRoot of runs."),
+    ("unprivileged", "The default unprivileged of runs."),
+    ("limits", "The default limits of runs. Its cpu, memory and disk also size the pool's VMs."),
+    ("network", "The network of a run that sets none. prepare has prepareNetwork instead."),
+    ("nodeSelector", "Labels that a node must have, for the pool and for runs."),
+    ("tolerations", "Taints that a node may have, for the pool and for runs."),
+    ("priority", "The default priority of runs."),
+];
 
 pub(super) fn constrain_run(spec: &mut Schema) {
     constrain_shared(spec);
@@ -30,7 +48,11 @@ pub(super) fn constrain_run(spec: &mut Schema) {
     );
     text(spec, "template", 253, OBJECT_NAME);
     script(spec);
-    total_size(spec, &["script", "stdin"], &["command", "args", "scriptArgs"]);
+    inputs::constrain(field(spec, "inputs"));
+    size::bound(
+        spec,
+        &["script", "stdin", "command", "args", "scriptArgs", "env", "network", "inputs"],
+    );
     for timer in ["queueTimeout", "startTimeout", "ttlAfterFinished"] {
         duration(field(spec, timer));
     }
@@ -39,7 +61,11 @@ pub(super) fn constrain_run(spec: &mut Schema) {
 pub(super) fn constrain_template(spec: &mut Schema) {
     constrain_shared(spec);
     spec.required = Some(vec!["image".to_owned()]);
-    total_size(spec, &["prepare"], &["command", "args"]);
+    for (name, meaning) in AS_DEFAULTS {
+        field(spec, name).description = Some(meaning.to_owned());
+    }
+    network::constrain(field(spec, "prepareNetwork"));
+    size::bound(spec, &["prepare", "command", "args", "env", "network", "prepareNetwork"]);
     limits(field(spec, "prepareLimits"));
 
     field(spec, "preload").max_items = Some(bounds::MAX_PRELOADS as i64);
@@ -60,6 +86,7 @@ fn constrain_shared(spec: &mut Schema) {
     process(spec);
     environment(spec);
     limits(field(spec, "limits"));
+    network::constrain(field(spec, "network"));
     placement(spec);
 }
 
@@ -151,45 +178,19 @@ fn environment(spec: &mut Schema) {
         "needs exactly one of secretKeyRef and configMapKeyRef",
     );
     for reference in ["secretKeyRef", "configMapKeyRef"] {
-        text(field(source, reference), "name", 253, OBJECT_NAME);
-        text(field(source, reference), "key", 253, "^[-._a-zA-Z0-9]+$");
+        key_of_object(field(source, reference));
     }
 }
 
-/// Bounds `texts`, `lists` and `env` together.
-fn total_size(spec: &mut Schema, texts: &[&str], lists: &[&str]) {
-    let size_of = |path: &str| format!("(has({path}) ? size({path}) : 0)");
-    let sum_over = |list: &str, each: &str| {
-        format!("(has(self.{list}) ? self.{list}.map(e, {each}).sum() : 0)")
-    };
-    let key_ref = |kind: &str| {
-        let path = format!("e.valueFrom.{kind}");
-        format!("(has(e.valueFrom) && has({path}) ? size({path}.name) + size({path}.key) : 0)")
-    };
-    let variable = [size_of("e.value"), key_ref("secretKeyRef"), key_ref("configMapKeyRef")];
-
-    let mut terms = Vec::from_iter(texts.iter().map(|name| size_of(&format!("self.{name}"))));
-    terms.extend(lists.iter().map(|list| sum_over(list, "size(e)")));
-    terms.push(sum_over("env", &format!("size(e.name) + {}", variable.join(" + "))));
-    let (names, limit) = ([texts, lists].concat().join(", "), bounds::MAX_TEXT_CHARS);
-    require(
-        spec,
-        &format!("{} <= {limit}", terms.join(" + ")),
-        None,
-        &format!(
-            "{names} and env together may hold {limit} \
-             characters; put larger code or data in the image"
-        ),
-    );
+/// The `name` and `key` of a Secret or ConfigMap.
+pub(super) fn key_of_object(reference: &mut Schema) {
+    text(reference, "name", 253, OBJECT_NAME);
+    text(reference, "key", 253, KEY_NAME);
 }
 
-fn limits(limits: &mut Schema) {
-    for name in ["cpu", "memory", "disk", "output"] {
-        let quantity = field(limits, name);
-        amount(quantity);
-        // A deeply nested value would be too much for the JSON parser of a whole watch.
-        quantity.max_properties = Some(0);
-        quantity.max_items = Some(0);
+pub(super) fn limits(limits: &mut Schema) {
+    for name in ["cpu", "memory", "disk", "output", "networkBytes"] {
+        quantity(field(limits, name));
     }
     let cores = |millicores: crate::Millicores| millicores.0 as f64 / 1000.0;
     field(limits, "cpu").minimum = Some(cores(bounds::CPU.min));
@@ -197,9 +198,17 @@ fn limits(limits: &mut Schema) {
     duration(field(limits, "timeout"));
     duration(field(limits, "cpuTime"));
     between(field(limits, "processes"), bounds::PROCESSES);
+    between(field(limits, "connections"), bounds::CONNECTIONS);
 }
 
-fn duration(schema: &mut Schema) {
+pub(super) fn quantity(schema: &mut Schema) {
+    amount(schema);
+    // A deeply nested value would be too much for the JSON parser of a whole watch.
+    schema.max_properties = Some(0);
+    schema.max_items = Some(0);
+}
+
+pub(super) fn duration(schema: &mut Schema) {
     amount(schema);
     schema.x_kubernetes_preserve_unknown_fields = None;
     schema.x_kubernetes_int_or_string = Some(true);
@@ -215,15 +224,7 @@ fn amount(schema: &mut Schema) {
 }
 
 fn placement(spec: &mut Schema) {
-    let selector = field(spec, "nodeSelector");
-    selector.max_properties = Some(bounds::MAX_REFERENCES as i64);
-    text(selector, "*", 63, LABEL_VALUE);
-    require(
-        selector,
-        "self.all(key, size(key) <= 317 && !format.qualifiedName().validate(key).hasValue())",
-        None,
-        "each key must be a label's name, such as kubernetes.io/hostname",
-    );
+    labels(field(spec, "nodeSelector"));
 
     field(spec, "tolerations").max_items = Some(bounds::MAX_REFERENCES as i64);
     let toleration = field(spec, "tolerations.*");
@@ -241,20 +242,31 @@ fn placement(spec: &mut Schema) {
         "the operator Exists takes no value, and Equal needs a key",
     );
 
-    between(field(spec, "priority"), Range { min: i32::MIN.into(), max: i32::MAX.into() });
+    between(field(spec, "priority"), bounds::PRIORITY);
 }
 
-fn text(parent: &mut Schema, path: &str, max_length: i64, pattern: &str) {
+pub(super) fn labels(selector: &mut Schema) {
+    selector.max_properties = Some(bounds::MAX_REFERENCES as i64);
+    text(selector, "*", 63, LABEL_VALUE);
+    require(
+        selector,
+        "self.all(key, size(key) <= 317 && !format.qualifiedName().validate(key).hasValue())",
+        None,
+        "each key must be a label's name, such as kubernetes.io/hostname",
+    );
+}
+
+pub(super) fn text(parent: &mut Schema, path: &str, max_length: i64, pattern: &str) {
     let schema = field(parent, path);
     schema.max_length = Some(max_length);
     schema.pattern = Some(pattern.to_owned());
 }
 
-fn between(schema: &mut Schema, range: Range<i64>) {
+pub(super) fn between(schema: &mut Schema, range: Range<i64>) {
     schema.minimum = Some(range.min as f64);
     schema.maximum = Some(range.max as f64);
 }
 
-fn one_of(parent: &mut Schema, path: &str, values: &[&str]) {
+pub(super) fn one_of(parent: &mut Schema, path: &str, values: &[&str]) {
     field(parent, path).enum_ = Some(values.iter().map(|&value| JSON(value.into())).collect());
 }

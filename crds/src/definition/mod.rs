@@ -3,6 +3,10 @@
 
 mod changes;
 mod fields;
+mod inputs;
+mod network;
+mod policy;
+mod size;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps as Schema, JSONSchemaPropsOrArray,
@@ -10,16 +14,23 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-use crate::{SandboxRun, SandboxTemplate};
+use crate::{SandboxPolicy, SandboxRun, SandboxTemplate, bounds};
 
 /// The definition of each kind. A type's own `crd()` has none of the rules.
-pub fn definitions() -> [CustomResourceDefinition; 2] {
+pub fn definitions() -> [CustomResourceDefinition; 3] {
     [
         define::<SandboxRun>(|root| {
             fields::constrain_run(field(root, "spec"));
+            fields::constrain_status(field(root, "status"));
+            field(root, "status.outputs").max_items = Some(bounds::MAX_OUTPUTS as i64);
+            field(root, "status.egress").max_items = Some(bounds::MAX_EGRESS_ENTRIES as i64);
             changes::restrict(root);
         }),
-        define::<SandboxTemplate>(|root| fields::constrain_template(field(root, "spec"))),
+        define::<SandboxTemplate>(|root| {
+            fields::constrain_template(field(root, "spec"));
+            fields::constrain_status(field(root, "status"));
+        }),
+        define::<SandboxPolicy>(|root| policy::constrain(field(root, "spec"))),
     ]
 }
 
@@ -28,7 +39,6 @@ fn define<Kind: CustomResourceExt>(constrain: fn(&mut Schema)) -> CustomResource
     let versions = definition.spec.versions.iter_mut();
     for root in versions.filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()) {
         tidy(root);
-        fields::constrain_status(field(root, "status"));
         constrain(root);
     }
     definition
@@ -81,9 +91,12 @@ mod tests {
 
     #[test]
     fn the_committed_files_match_the_types() {
-        let committed: [CustomResourceDefinition; 2] =
-            [include_str!("../../sandboxruns.yaml"), include_str!("../../sandboxtemplates.yaml")]
-                .map(|yaml| serde_saphyr::from_str(yaml).unwrap());
+        let committed: [CustomResourceDefinition; 3] = [
+            include_str!("../../sandboxruns.yaml"),
+            include_str!("../../sandboxtemplates.yaml"),
+            include_str!("../../sandboxpolicies.yaml"),
+        ]
+        .map(|yaml| serde_saphyr::from_str(yaml).unwrap());
         assert!(
             committed == definitions(),
             "crds/*.yaml is stale: cargo run --release -p sandboxrun-crds --example generate"

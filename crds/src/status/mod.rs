@@ -1,7 +1,10 @@
 //! A run as users read it. The doc comments on its fields are what `kubectl explain` prints.
 
 mod conditions;
+mod egress;
+mod outputs;
 mod reason;
+mod shrink;
 #[cfg(test)]
 mod tests;
 mod transitions;
@@ -11,6 +14,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Limits, SandboxRun};
+pub use egress::EgressEntry;
+pub use outputs::OutputFile;
 pub use reason::{Fault, Phase, Reason};
 pub use transitions::{Outcome, Output};
 
@@ -65,6 +70,19 @@ pub struct SandboxRunStatus {
     pub stderr_bytes: Option<u64>,
     /// Whether a part of stdout or stderr is left out.
     pub truncated: bool,
+    /// The files that the program left in /out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<OutputFile>,
+    /// How many more entries of /out there were than outputs has room for.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub outputs_omitted: u64,
+    /// What the program looked up and connected to, or tried to. The node's audit log has each
+    /// connection.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub egress: Vec<EgressEntry>,
+    /// How many lookups and connections egress has no room for.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub egress_omitted: u64,
     /// What the program used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
@@ -87,6 +105,10 @@ pub struct SandboxRunStatus {
     /// Stalled, through which Flux and Helm wait for the result.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// How the VM came to be.

@@ -37,6 +37,9 @@ pub enum Reason {
     // Pending
     NoKvmNodes,
     InsufficientCapacity,
+    QuotaExceeded,
+    /// A policy that may select its namespace is invalid.
+    PolicyNotReady,
     TemplateNotReady,
     /// Its node handed it back unstarted.
     Requeued,
@@ -58,12 +61,14 @@ pub enum Reason {
     StartError,
     ImagePullFailed,
     InputUnavailable,
+    PolicyDenied,
     QueueTimeout,
     StartTimeout,
     Cancelled,
     // Failed, by the platform's
     NodeLost,
     AgentRestarted,
+    OutputUploadFailed,
     InternalError,
     /// Written by a later release. It is only ever read.
     #[serde(other)]
@@ -78,11 +83,12 @@ impl Reason {
             NonZeroExit | Timeout | CpuTimeExceeded | OutOfMemory | GuestCrashed => {
                 Some(Fault::Program)
             }
-            InvalidSpec | StartError | ImagePullFailed | InputUnavailable | QueueTimeout
-            | StartTimeout | Cancelled => Some(Fault::Spec),
-            NodeLost | AgentRestarted | InternalError => Some(Fault::Platform),
-            NoKvmNodes | InsufficientCapacity | TemplateNotReady | Requeued | Starting
-            | PullingImage | Started | Completed | Unknown => None,
+            InvalidSpec | StartError | ImagePullFailed | InputUnavailable | PolicyDenied
+            | QueueTimeout | StartTimeout | Cancelled => Some(Fault::Spec),
+            NodeLost | AgentRestarted | OutputUploadFailed | InternalError => Some(Fault::Platform),
+            NoKvmNodes | InsufficientCapacity | QuotaExceeded | PolicyNotReady
+            | TemplateNotReady | Requeued | Starting | PullingImage | Started | Completed
+            | Unknown => None,
         }
     }
 }

@@ -125,3 +125,38 @@ proptest! {
         prop_assert_eq!((status.stdout.as_deref(), status.stderr.as_deref()), (Some(""), Some("")));
     }
 }
+
+#[test]
+fn a_file_is_text_only_where_that_is_cheap_and_harmless() {
+    for (content, is_text) in [
+        (&b"\xef\xbb\xbfa,b\r\n1,2\r\n"[..], true),
+        (b"", true),
+        (b"<p>short</p>", true),
+        (&[b'<'; 100], false),
+        (b"\x1b[2J", false),
+        (b"\x89PNG", false),
+    ] {
+        let file = OutputFile::inline("a".into(), content, String::new());
+        assert_eq!((file.text.is_some(), file.base64.is_some()), (is_text, !is_text));
+    }
+}
+
+#[test]
+fn shrinking_gives_up_files_late_and_accounts_for_all() {
+    let mut outcome = Outcome::new(Reason::Completed, "");
+    outcome.output = Some(Output { stdout: "a".repeat(65_536), ..Output::default() });
+    outcome.outputs = vec![OutputFile::inline("a".into(), &[0; 1000], String::new()); 300];
+    outcome.egress = vec![EgressEntry { connections: 2, ..EgressEntry::default() }; 70];
+    let mut status = SandboxRunStatus::default().finished(outcome, Timestamp::UNIX_EPOCH);
+    assert_eq!((status.outputs_omitted, status.egress_omitted), (44, 12));
+
+    let mut tries = 0;
+    while status.shrink_output() {
+        tries += 1;
+        assert!(status.outputs.iter().all(|file| file.base64.is_some() != file.dropped.is_some()));
+        let lost_a_file = status.outputs.iter().any(|file| file.dropped.is_some());
+        assert!(!lost_a_file || status.stdout.as_ref().unwrap().len() <= 2048);
+    }
+    assert_eq!((status.outputs_omitted, status.egress_omitted), (300, 140));
+    assert!(tries < 50, "{tries}");
+}

@@ -5,12 +5,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Phase, Reason, SandboxRunStatus, StartedFrom, Usage, conditions};
+use super::{
+    EgressEntry, OutputFile, Phase, Reason, SandboxRunStatus, StartedFrom, Usage, conditions,
+};
+use crate::bounds::{MAX_EGRESS_ENTRIES, MAX_OUTPUTS};
 use crate::condition::one_line;
 use crate::{Duration, Limits};
-
-/// Stands where a part of a stream is left out, as in the output that a sandbox captures.
-const CUT_MARKER: &str = "\n[... truncated ...]\n";
 
 /// How a run ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,14 @@ pub struct Outcome {
     pub exit_code: Option<i32>,
     pub output: Option<Output>,
     pub usage: Option<Usage>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<OutputFile>,
+    #[serde(default, skip_serializing_if = "super::is_zero")]
+    pub outputs_omitted: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub egress: Vec<EgressEntry>,
+    #[serde(default, skip_serializing_if = "super::is_zero")]
+    pub egress_omitted: u64,
 }
 
 /// What the program wrote.
@@ -54,6 +62,10 @@ impl Outcome {
             exit_code: None,
             output: None,
             usage: None,
+            outputs: Vec::new(),
+            outputs_omitted: 0,
+            egress: Vec::new(),
+            egress_omitted: 0,
         }
     }
 
@@ -120,6 +132,12 @@ impl SandboxRunStatus {
             status.exit_code = outcome.exit_code;
             status.usage = outcome.usage;
             status.duration = outcome.usage.map(|usage| rounded(usage.wall_millis).to_string());
+            status.outputs = outcome.outputs;
+            status.outputs_omitted = outcome.outputs_omitted;
+            status.egress = outcome.egress;
+            status.egress_omitted = outcome.egress_omitted;
+            status.keep_outputs(MAX_OUTPUTS);
+            status.keep_egress(MAX_EGRESS_ENTRIES);
             if let Some(output) = outcome.output {
                 status.stdout = Some(output.stdout);
                 status.stderr = Some(output.stderr);
@@ -128,22 +146,6 @@ impl SandboxRunStatus {
                 status.truncated = output.truncated;
             }
         })
-    }
-
-    /// Halves the longer output stream by cutting out its middle, for another try after the API
-    /// server refused a final status as too large. Returns false when there is nothing left to cut.
-    pub fn shrink_output(&mut self) -> bool {
-        let streams = [&mut self.stdout, &mut self.stderr].into_iter().flatten();
-        let Some(text) = streams.filter(|text| !text.is_empty()).max_by_key(|text| text.len())
-        else {
-            return false;
-        };
-        let keep = text.len() / 4;
-        let middle = text.floor_char_boundary(keep)..text.ceil_char_boundary(text.len() - keep);
-        let marker = if middle.len() > 2 * CUT_MARKER.len() { CUT_MARKER } else { "" };
-        text.replace_range(middle, marker);
-        self.truncated = true;
-        true
     }
 
     fn enter(

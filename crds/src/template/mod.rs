@@ -4,14 +4,11 @@
 
 mod status;
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::api::core::v1::Toleration;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{EnvVar, LimitsSpec, SecretRef};
+use crate::{LimitsSpec, NetworkSpec, Settings};
 pub use status::{SandboxTemplateStatus, TemplateReason};
 
 /// How to prepare the VM, and the defaults of the runs that start from it. Any field may change.
@@ -44,9 +41,6 @@ pub use status::{SandboxTemplateStatus, TemplateReason};
 pub struct SandboxTemplateSpec {
     /// The OCI image that gives the root file system, such as python:3-slim.
     pub image: String,
-    /// Secrets of this namespace that hold credentials for the image's registry, as in a Pod.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub image_pull_secrets: Vec<SecretRef>,
     /// A shell script, run by /bin/sh -e as root before the snapshot. Only the files that it
     /// leaves are kept. It gets no variable from a Secret or ConfigMap.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,44 +49,16 @@ pub struct SandboxTemplateSpec {
     /// 15m.
     #[serde(skip_serializing_if = "LimitsSpec::is_empty")]
     pub prepare_limits: LimitsSpec,
+    /// What prepare may connect to. Runs do not inherit it. Default: nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prepare_network: Option<NetworkSpec>,
     /// Python modules that a run's script finds already imported.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub preload: Vec<String>,
     /// VMs kept ready for runs.
     pub pool: Pool,
-    /// The command of a run that has neither a command nor a #! line.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub command: Vec<String>,
-    /// The args of a run that has no command, #! line or args.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub args: Vec<String>,
-    /// Environment variables, which come before those of a run.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub env: Vec<EnvVar>,
-    /// Where prepare starts, and the default for runs.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub working_dir: Option<String>,
-    /// The default user ID of runs.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub run_as_user: Option<i64>,
-    /// The default readOnlyRoot of runs.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub read_only_root: Option<bool>,
-    /// The default unprivileged of runs.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unprivileged: Option<bool>,
-    /// The default limits of runs. Its cpu, memory and disk also size the pool's VMs.
-    #[serde(skip_serializing_if = "LimitsSpec::is_empty")]
-    pub limits: LimitsSpec,
-    /// Labels that a node must have, for the pool and for runs.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub node_selector: BTreeMap<String, String>,
-    /// Taints that a node may have, for the pool and for runs.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub tolerations: Vec<Toleration>,
-    /// The default priority of runs.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub priority: Option<i32>,
+    #[serde(flatten)]
+    pub settings: Settings,
 }
 
 /// VMs kept ready for runs.

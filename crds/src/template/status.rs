@@ -51,9 +51,14 @@ pub enum TemplateReason {
     Preparing,
     NoKvmNodes,
     InsufficientCapacity,
+    QuotaExceeded,
+    PolicyNotReady,
     InternalError,
     // Stalled
     InvalidSpec,
+    PolicyDenied,
+    /// A Secret that `prepareNetwork` names is missing or unusable.
+    InputUnavailable,
     ImagePullFailed,
     PrepareFailed,
     PreloadFailed,
@@ -66,7 +71,15 @@ impl TemplateReason {
     /// Whether the template's writer has something to fix.
     pub fn is_stalled(self) -> bool {
         use TemplateReason::*;
-        matches!(self, InvalidSpec | ImagePullFailed | PrepareFailed | PreloadFailed)
+        matches!(
+            self,
+            InvalidSpec
+                | PolicyDenied
+                | InputUnavailable
+                | ImagePullFailed
+                | PrepareFailed
+                | PreloadFailed
+        )
     }
 }
 

@@ -5,7 +5,8 @@ use super::*;
 
 fn run(mut spec: Value) -> ResolvedRun {
     spec["image"] = json!("any");
-    crate::resolve(&serde_json::from_value(spec).unwrap(), None).unwrap()
+    crate::resolve(&serde_json::from_value(spec).unwrap(), None, &crate::Policies::default())
+        .unwrap()
 }
 
 fn words(text: &str) -> Vec<String> {

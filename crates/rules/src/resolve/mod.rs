@@ -7,48 +7,71 @@
 mod tests;
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::str::FromStr;
 
-use sandboxrun_crds::bounds::{self, Range};
 use sandboxrun_crds::{
-    Amount, Duration, EnvValue, EnvVar, Limits, LimitsSpec, ResolvedEnv, ResolvedRun,
-    ResolvedTemplate, SandboxRunSpec, Script, UnitError,
+    Duration, EnvValue, EnvVar, Network, ResolvedEnv, ResolvedRun, ResolvedTemplate, Retention,
+    SandboxRunSpec, Script, Settings, bounds,
 };
 
+use crate::field::{amount, count};
 use crate::launch::interpreter_line;
+use crate::refusal::{Refusal, SpecError, wrong};
+use crate::{Policies, inputs, limits, network};
 
-/// What is wrong with a spec. The run fails with `InvalidSpec`, and this as its message.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("spec.{field}: {problem}")]
-pub struct SpecError {
-    /// The path below `spec`, such as `limits.memory`.
-    pub field: String,
-    pub problem: String,
-}
-
-pub(crate) fn wrong(field: &str, problem: impl Display) -> SpecError {
-    SpecError { field: field.to_owned(), problem: problem.to_string() }
-}
-
-/// Checks `spec`, parses its units and applies its defaults.
+/// Checks `spec`, parses its units, applies its defaults and holds it to `policies`.
 ///
 /// `template` is the one that `spec.template` names. It is ignored if the spec names none.
 pub fn resolve(
     spec: &SandboxRunSpec,
     template: Option<&ResolvedTemplate>,
-) -> Result<ResolvedRun, SpecError> {
-    let base = match (spec.image.as_deref(), &spec.template, template) {
-        (Some(image), None, _) if !image.is_empty() => plain(image),
-        (None, Some(_), Some(template)) => template.defaults.clone(),
-        (None, Some(name), None) => return Err(wrong("template", format!("{name} is not ready"))),
-        _ => return Err(wrong("image", "set exactly one of image and template")),
+    policies: &Policies,
+) -> Result<ResolvedRun, Refusal> {
+    let template = template.filter(|_| spec.template.is_some());
+    let base = match (source(spec)?, &spec.template, template) {
+        (_, _, Some(template)) => template.defaults.clone(),
+        (_, Some(name), None) => {
+            policies.admit_template("template", false)?;
+            return Err(wrong("template", format!("{name} is not ready")).into());
+        }
+        (image, None, None) => plain(image),
     };
+    let mut run = merge(spec, base)?;
+    if let Some(template) = template {
+        policies.admit_template("template", template.prepare.is_some())?;
+    }
+    policies.admit_run(spec, &mut run)?;
+    if run.network.egress.is_empty() {
+        (run.limits.connections, run.limits.network_bytes) = (None, None);
+    } else {
+        run.limits.connections = Some(run.limits.max_connections());
+        run.limits.network_bytes = Some(run.limits.max_network_bytes());
+    }
+    Ok(run)
+}
+
+/// Finds the faults that `spec` has whatever its template and policies say.
+///
+/// The result is not for an agent: it obeys no policy, and a template's name stands for its image.
+pub fn validate(spec: &SandboxRunSpec) -> Result<ResolvedRun, SpecError> {
+    merge(spec, plain(source(spec)?))
+}
+
+/// The name of the image or of the template.
+fn source(spec: &SandboxRunSpec) -> Result<&str, SpecError> {
+    match (&spec.image, &spec.template) {
+        (Some(name), None) | (None, Some(name)) if !name.is_empty() => Ok(name),
+        _ => Err(wrong("image", "set exactly one of image and template")),
+    }
+}
+
+/// Lays what `spec` says over `base`.
+fn merge(spec: &SandboxRunSpec, base: ResolvedRun) -> Result<ResolvedRun, SpecError> {
+    let given = &spec.settings;
     ttl_after_finished(spec)?;
     let script = script(spec)?;
-    let (command, args) = command_line(spec, script.as_ref(), base.command, base.args)?;
-    let env: Vec<_> = spec.env.iter().enumerate().map(variable).collect::<Result<_, _>>()?;
-    let pull_secrets = spec.image_pull_secrets.iter().map(|secret| secret.name.clone());
+    let (command, args) = command_line(given, script.as_ref(), base.command, base.args)?;
+    let env: Vec<_> = given.env.iter().enumerate().map(variable).collect::<Result<_, _>>()?;
+    let pull_secrets = given.image_pull_secrets.iter().map(|secret| secret.name.clone());
     let run = ResolvedRun {
         image: base.image,
         template: spec.template.clone(),
@@ -58,15 +81,21 @@ pub fn resolve(
         script,
         stdin: spec.stdin.clone().unwrap_or_default(),
         env: [base.env, env].concat(),
-        working_dir: working_dir(spec)?.or(base.working_dir),
-        run_as_user: count("runAsUser", spec.run_as_user, bounds::RUN_AS_USER)?
+        working_dir: working_dir(given)?.or(base.working_dir),
+        run_as_user: count("runAsUser", given.run_as_user, bounds::RUN_AS_USER)?
             .or(base.run_as_user),
-        read_only_root: spec.read_only_root.unwrap_or(base.read_only_root),
-        unprivileged: spec.unprivileged.unwrap_or(base.unprivileged),
-        limits: limits("limits", &spec.limits, base.limits)?,
-        node_selector: base.node_selector.into_iter().chain(spec.node_selector.clone()).collect(),
-        tolerations: [base.tolerations, spec.tolerations.clone()].concat(),
-        priority: spec.priority.unwrap_or(base.priority),
+        read_only_root: given.read_only_root.unwrap_or(base.read_only_root),
+        unprivileged: given.unprivileged.unwrap_or(base.unprivileged),
+        limits: limits::read("limits", &given.limits)?.over(base.limits),
+        network: match &given.network {
+            Some(own) => network::read("network", own)?,
+            None => base.network,
+        },
+        inputs: inputs::read(&spec.inputs)?,
+        retention: spec.retention.unwrap_or_default(),
+        node_selector: base.node_selector.into_iter().chain(given.node_selector.clone()).collect(),
+        tolerations: [base.tolerations, given.tolerations.clone()].concat(),
+        priority: given.priority.unwrap_or(base.priority),
         queue_timeout: queue_timeout(spec)?,
         start_timeout: amount("startTimeout", &spec.start_timeout, bounds::START_TIMEOUT)?
             .unwrap_or(base.start_timeout),
@@ -93,6 +122,9 @@ fn plain(image: &str) -> ResolvedRun {
         read_only_root: false,
         unprivileged: false,
         limits: bounds::DEFAULT_LIMITS,
+        network: Network::default(),
+        inputs: Vec::new(),
+        retention: Retention::Standard,
         node_selector: BTreeMap::new(),
         tolerations: Vec::new(),
         priority: 0,
@@ -103,12 +135,12 @@ fn plain(image: &str) -> ResolvedRun {
 
 /// A template's command and args give way to a run's as an image's entrypoint and cmd do.
 fn command_line(
-    spec: &SandboxRunSpec,
+    given: &Settings,
     script: Option<&Script>,
     default_command: Vec<String>,
     default_args: Vec<String>,
 ) -> Result<(Vec<String>, Vec<String>), SpecError> {
-    let (command, args) = (arguments("command", &spec.command)?, arguments("args", &spec.args)?);
+    let (command, args) = (arguments("command", &given.command)?, arguments("args", &given.args)?);
     if !command.is_empty() || script.is_some_and(|s| !interpreter_line(&s.text).is_empty()) {
         return Ok((command, args));
     }
@@ -125,52 +157,8 @@ pub fn ttl_after_finished(spec: &SandboxRunSpec) -> Result<Option<Duration>, Spe
     amount("ttlAfterFinished", &spec.ttl_after_finished, bounds::TTL_AFTER_FINISHED)
 }
 
-pub(crate) fn limits(
-    parent: &str,
-    spec: &LimitsSpec,
-    default: Limits,
-) -> Result<Limits, SpecError> {
-    let field = |name| format!("{parent}.{name}");
-    Ok(Limits {
-        cpu: amount(&field("cpu"), &spec.cpu, bounds::CPU)?.unwrap_or(default.cpu),
-        memory: amount(&field("memory"), &spec.memory, bounds::MEMORY)?.unwrap_or(default.memory),
-        timeout: amount(&field("timeout"), &spec.timeout, bounds::TIMEOUT)?
-            .unwrap_or(default.timeout),
-        cpu_time: amount(&field("cpuTime"), &spec.cpu_time, bounds::CPU_TIME)?.or(default.cpu_time),
-        processes: count(&field("processes"), spec.processes, bounds::PROCESSES)?
-            .unwrap_or(default.processes),
-        disk: amount(&field("disk"), &spec.disk, bounds::DISK)?.unwrap_or(default.disk),
-        output: amount(&field("output"), &spec.output, bounds::OUTPUT)?.unwrap_or(default.output),
-    })
-}
-
-fn amount<T>(field: &str, given: &Option<Amount>, range: Range<T>) -> Result<Option<T>, SpecError>
-where
-    T: FromStr<Err = UnitError> + Ord + Display,
-{
-    let Some(given) = given else { return Ok(None) };
-    within(field, given.parse().map_err(|error| wrong(field, error))?, range).map(Some)
-}
-
-pub(crate) fn count(
-    field: &str,
-    given: Option<i64>,
-    range: Range<i64>,
-) -> Result<Option<u32>, SpecError> {
-    let Some(given) = given else { return Ok(None) };
-    u32::try_from(within(field, given, range)?).map(Some).map_err(|error| wrong(field, error))
-}
-
-fn within<T: Ord + Display>(field: &str, value: T, range: Range<T>) -> Result<T, SpecError> {
-    if value < range.min || value > range.max {
-        let Range { min, max } = range;
-        return Err(wrong(field, format!("must be from {min} to {max}, not {value}")));
-    }
-    Ok(value)
-}
-
-fn working_dir(spec: &SandboxRunSpec) -> Result<Option<String>, SpecError> {
-    match spec.working_dir.as_deref() {
+fn working_dir(given: &Settings) -> Result<Option<String>, SpecError> {
+    match given.working_dir.as_deref() {
         None | Some("") => Ok(None),
         Some(path) if path.starts_with('/') => without_nul("workingDir", path).map(Some),
         Some(_) => Err(wrong("workingDir", "must be an absolute path")),
@@ -196,9 +184,13 @@ fn script(spec: &SandboxRunSpec) -> Result<Option<Script>, SpecError> {
     }))
 }
 
-/// Takes out what an editor on Windows puts in.
+/// Takes out a byte-order mark, and gives every line an LF.
+///
+/// A lone CR ends a line only in a text that has no LF before its very end, where YAML's `|` puts
+/// one. Elsewhere it is a character of the program.
 pub(crate) fn clean_script(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    if text.trim_end_matches('\n').contains('\n') { text } else { text.replace('\r', "\n") }
 }
 
 fn arguments(field: &str, given: &[String]) -> Result<Vec<String>, SpecError> {

@@ -3,9 +3,9 @@ use serde_json::{Value, json};
 
 use super::*;
 
-fn resolved(mut spec: Value) -> Result<ResolvedRun, SpecError> {
+fn resolved(mut spec: Value) -> Result<ResolvedRun, Refusal> {
     spec.as_object_mut().unwrap().entry("image").or_insert(json!("busybox"));
-    resolve(&serde_json::from_value(spec).unwrap(), None)
+    resolve(&serde_json::from_value(spec).unwrap(), None, &Policies::default())
 }
 
 #[test]
@@ -34,6 +34,24 @@ fn a_script_saved_on_windows_equals_a_clean_one() {
     let windows = resolved(json!({"script": "\u{feff}#!/bin/sh\r\necho 'a\rb'\r\n"}));
     assert_eq!(windows, resolved(json!({"script": "#!/bin/sh\necho 'a\rb'\n"})));
     assert_eq!(windows.unwrap().script.unwrap().text, "#!/bin/sh\necho 'a\rb'\n");
+}
+
+#[test]
+fn a_script_with_only_carriage_returns_equals_a_clean_one() {
+    for (written, clean) in [("a\rb\r", "a\nb\n"), ("a\rb\n", "a\nb\n"), ("a\rb", "a\nb")] {
+        assert_eq!(resolved(json!({"script": written})).unwrap().script.unwrap().text, clean);
+    }
+}
+
+#[test]
+fn the_networks_limits_show_only_with_rules() {
+    let limits = |egress| {
+        let spec = json!({"limits": {"connections": 5}, "network": {"egress": egress}});
+        let limits = resolved(spec).unwrap().limits;
+        (limits.connections, limits.network_bytes)
+    };
+    assert_eq!(limits(json!([])), (None, None));
+    assert_eq!(limits(json!([{"host": "a.org"}])), (Some(5), Some(Bytes::gibi(10))));
 }
 
 #[test]

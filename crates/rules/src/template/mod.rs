@@ -5,53 +5,62 @@ mod tests;
 
 use ring::digest::{SHA256, digest};
 use sandboxrun_crds::{
-    EnvValue, Limits, Prepare, ResolvedRun, ResolvedTemplate, SandboxRunSpec, SandboxTemplateSpec,
-    Script, bounds,
+    EgressRule, EnvValue, HeaderValue, Limits, Network, Prepare, ResolvedRun, ResolvedTemplate,
+    SandboxRunSpec, SandboxTemplateSpec, Script, bounds,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::resolve::{SpecError, clean_script, count, limits, resolve, wrong};
+use crate::field::count;
+use crate::refusal::{Refusal, wrong};
+use crate::resolve::{clean_script, validate};
+use crate::{Policies, limits, network};
 
-/// Checks `spec`, parses its units and applies its defaults.
-pub fn resolve_template(spec: &SandboxTemplateSpec) -> Result<ResolvedTemplate, SpecError> {
+/// Checks `spec`, parses its units, applies its defaults and holds it to `policies`.
+pub fn resolve_template(
+    spec: &SandboxTemplateSpec,
+    policies: &Policies,
+) -> Result<ResolvedTemplate, Refusal> {
     let as_run = SandboxRunSpec {
         image: Some(spec.image.clone()),
-        image_pull_secrets: spec.image_pull_secrets.clone(),
-        command: spec.command.clone(),
-        args: spec.args.clone(),
-        env: spec.env.clone(),
-        working_dir: spec.working_dir.clone(),
-        run_as_user: spec.run_as_user,
-        read_only_root: spec.read_only_root,
-        unprivileged: spec.unprivileged,
-        limits: spec.limits.clone(),
-        node_selector: spec.node_selector.clone(),
-        tolerations: spec.tolerations.clone(),
-        priority: spec.priority,
+        settings: spec.settings.clone(),
         ..SandboxRunSpec::default()
     };
     if let Some(index) = spec.preload.iter().position(|name| !is_module_name(name)) {
         return Err(wrong(
             &format!("preload[{index}]"),
             "must be a module's name, such as os.path",
-        ));
+        )
+        .into());
     }
-    let limits = limits("prepareLimits", &spec.prepare_limits, bounds::DEFAULT_PREPARE_LIMITS)?;
+    let mut defaults = validate(&as_run)?;
+    let pool_size = count("pool.size", Some(spec.pool.size), bounds::POOL_SIZE)?.unwrap_or(0);
+    let limits = limits::read("prepareLimits", &spec.prepare_limits)?;
+    let written_network = spec.prepare_network.clone().unwrap_or_default();
+    let network = network::read("prepareNetwork", &written_network)?;
     let script = spec.prepare.as_deref().map(clean_script).filter(|text| !text.trim().is_empty());
-    let mut template = ResolvedTemplate {
-        revision: String::new(),
-        defaults: resolve(&as_run, None)?,
-        prepare: script.map(|script| Prepare { script, limits }),
-        preload: spec.preload.clone(),
-        pool_size: count("pool.size", Some(spec.pool.size), bounds::POOL_SIZE)?.unwrap_or(0),
-    };
+    let mut prepare = script.map(|script| Prepare {
+        script,
+        limits: limits.over(bounds::DEFAULT_PREPARE_LIMITS),
+        network,
+    });
+
+    policies
+        .admit_template(if prepare.is_some() { "prepare" } else { "image" }, prepare.is_some())?;
+    policies.admit_run(&as_run, &mut defaults)?;
+    if let Some(prepare) = &mut prepare {
+        policies.admit_limits("prepareLimits", &limits, &mut prepare.limits)?;
+        policies.admit_network("prepareNetwork", Some(&written_network), &mut prepare.network)?;
+    }
+    let preload = spec.preload.clone();
+    let mut template =
+        ResolvedTemplate { revision: String::new(), defaults, prepare, preload, pool_size };
     template.revision = revision(&template);
     Ok(template)
 }
 
 /// The run that executes `prepare`, for [`launch`](crate::launch).
 pub fn prepare_run(template: &ResolvedTemplate) -> Option<ResolvedRun> {
-    let Prepare { script, limits } = template.prepare.clone()?;
+    let Prepare { script, limits, network } = template.prepare.clone()?;
     Some(ResolvedRun {
         command: vec!["/bin/sh".to_owned(), "-e".to_owned()],
         args: Vec::new(),
@@ -60,18 +69,20 @@ pub fn prepare_run(template: &ResolvedTemplate) -> Option<ResolvedRun> {
         read_only_root: false,
         unprivileged: false,
         limits,
+        network,
         ..script_run(template)
     })
 }
 
 /// What a run with only a `script` would be, with no text. Its interpreter is the one kept warm.
 ///
-/// It has no variable from a Secret or ConfigMap, so none can enter a snapshot.
+/// It has no variable from a Secret or ConfigMap and no network, so neither can shape a snapshot.
 pub fn script_run(template: &ResolvedTemplate) -> ResolvedRun {
     let name = bounds::DEFAULT_SCRIPT_NAME.to_owned();
     let mut run = template.defaults.clone();
     run.script = Some(Script { name, text: String::new(), args: Vec::new() });
     run.env.retain(|variable| matches!(variable.value, EnvValue::Literal(_)));
+    run.network = Network::default();
     run
 }
 
@@ -89,8 +100,14 @@ fn revision(template: &ResolvedTemplate) -> String {
         })
         .collect();
     // With more time or processes, a `prepare` that failed deserves another try.
-    let prepare = template.prepare.as_ref().map(|Prepare { script, limits }| {
-        json!([script, machine(*limits), limits.timeout, limits.cpu_time, limits.processes])
+    let prepare = template.prepare.as_ref().map(|Prepare { script, limits, network }| {
+        let alone =
+            json!([script, machine(*limits), limits.timeout, limits.cpu_time, limits.processes]);
+        if network.egress.is_empty() {
+            return alone;
+        }
+        let rules: Vec<_> = network.egress.iter().map(rule_recipe).collect();
+        json!([alone, rules, limits.max_connections(), limits.max_network_bytes().0])
     });
     let recipe = json!([
         [run.image, run.command, run.args, env, run.working_dir],
@@ -100,6 +117,24 @@ fn revision(template: &ResolvedTemplate) -> String {
         template.preload,
     ]);
     hex::encode(&digest(&SHA256, recipe.to_string().as_bytes()).as_ref()[..8])
+}
+
+/// It names each Secret and holds no value, so a rotation prepares nothing again.
+fn rule_recipe(rule: &EgressRule) -> Value {
+    let headers = rule.headers.iter().map(|header| match &header.value {
+        HeaderValue::Literal(text) => json!([header.name, text]),
+        HeaderValue::Secret { prefix, secret } => {
+            json!([header.name, prefix, secret.from.name, secret.from.key])
+        }
+        HeaderValue::Basic { username, password } => {
+            json!([header.name, [username], password.from.name, password.from.key])
+        }
+    });
+    json!([
+        [rule.destination.to_string(), rule.ports, rule.methods, rule.path_prefixes],
+        Value::from_iter(headers),
+        rule.allow_plain_http,
+    ])
 }
 
 fn is_module_name(name: &str) -> bool {

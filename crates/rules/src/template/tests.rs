@@ -2,9 +2,9 @@ use sandboxrun_crds::{Bytes, Duration};
 use serde_json::{Value, from_value, json};
 
 use super::*;
-use crate::{ImageDefaults, launch};
+use crate::{ImageDefaults, launch, resolve};
 
-fn template(changes: Value) -> Result<ResolvedTemplate, SpecError> {
+fn template(changes: Value) -> Result<ResolvedTemplate, Refusal> {
     let mut spec = json!({
         "image": "python", "imagePullSecrets": [{"name": "a"}], "command": ["python3"],
         "args": ["-B"], "prepare": "make\n", "preload": ["os.path"], "pool": {"size": 2},
@@ -15,12 +15,12 @@ fn template(changes: Value) -> Result<ResolvedTemplate, SpecError> {
         "nodeSelector": {"a": "1", "b": "1"}, "tolerations": [{"key": "a"}], "priority": 3,
     });
     spec.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    resolve_template(&from_value(spec).unwrap())
+    resolve_template(&from_value(spec).unwrap(), &Policies::default())
 }
 
-fn run(mut spec: Value) -> Result<ResolvedRun, SpecError> {
+fn run(mut spec: Value) -> Result<ResolvedRun, Refusal> {
     spec["template"] = json!("python");
-    resolve(&from_value(spec).unwrap(), Some(&template(json!({})).unwrap()))
+    resolve(&from_value(spec).unwrap(), Some(&template(json!({})).unwrap()), &Policies::default())
 }
 
 #[test]
@@ -62,8 +62,30 @@ fn the_templates_command_gives_way_as_an_images_does() {
 }
 
 #[test]
+fn runs_and_prepare_each_have_a_network_of_their_own() {
+    let to = |host| json!({"egress": [{"host": host}]});
+    let changes = json!({"network": to("runs"), "prepareNetwork": to("prepare"), "limits": {"connections": 5}});
+    let template = template(changes).unwrap();
+    let hosts = |run: &ResolvedRun| {
+        String::from_iter(run.network.egress.iter().map(|rule| rule.destination.to_string()))
+    };
+    assert_eq!(hosts(&prepare_run(&template).unwrap()), "prepare");
+    assert_eq!(hosts(&script_run(&template)), "");
+    for (network, expected, connections) in [
+        (Value::Null, "runs", Some(5)),
+        (to("own"), "own", Some(5)),
+        (json!({"egress": []}), "", None),
+        (json!({}), "", None),
+    ] {
+        let spec = from_value(json!({"template": "t", "network": network})).unwrap();
+        let run = resolve(&spec, Some(&template), &Policies::default()).unwrap();
+        assert_eq!((hosts(&run).as_str(), run.limits.connections), (expected, connections));
+    }
+}
+
+#[test]
 fn root_conflicts_with_a_templates_unprivileged() {
-    assert_eq!(run(json!({"runAsUser": 0})).unwrap_err().field, "runAsUser");
+    assert!(run(json!({"runAsUser": 0})).unwrap_err().to_string().starts_with("spec.runAsUser:"));
 }
 
 #[test]
@@ -94,6 +116,7 @@ fn only_what_shapes_the_snapshot_changes_the_revision() {
         json!({"imagePullSecrets": [], "env": [{"name": "MODE", "value": "fast"}]}),
         json!({"limits": {"memory": "1024Mi", "timeout": 1, "output": 0, "processes": 9}}),
         json!({"prepare": "make\r\n"}),
+        json!({"network": {"egress": [{"host": "a.org"}]}, "prepareNetwork": {"egress": []}}),
     ] {
         assert_eq!(revision(same.clone()), original, "{same}");
     }
@@ -101,6 +124,7 @@ fn only_what_shapes_the_snapshot_changes_the_revision() {
         json!({"image": "python:3"}),
         json!({"prepare": "make all"}),
         json!({"prepareLimits": {"timeout": "1h"}}),
+        json!({"prepareNetwork": {"egress": [{"host": "a.org"}]}}),
         json!({"preload": []}),
         json!({"command": ["python3", "-B"], "args": []}),
         json!({"env": []}),
@@ -122,8 +146,9 @@ fn a_wrong_template_is_refused_with_the_name_of_the_field() {
         (json!({"prepareLimits": {"memory": "512m"}}), "prepareLimits.memory"),
         (json!({"preload": ["os", "scikit-learn"]}), "preload[1]"),
         (json!({"preload": ["os."]}), "preload[0]"),
+        (json!({"prepareNetwork": {"egress": [{}]}}), "prepareNetwork.egress[0].host"),
         (json!({"pool": {"size": -1}}), "pool.size"),
     ] {
-        assert_eq!(template(changes).unwrap_err().field, field);
+        assert!(template(changes).unwrap_err().to_string().starts_with(&format!("spec.{field}:")));
     }
 }

@@ -1,50 +1,17 @@
-//! A run as users write it. The doc comments here are what `kubectl explain` prints.
-
-#![allow(clippy::duplicated_attributes, reason = "it takes the printer columns for duplicates")]
+//! The fields that a run and a template share.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Toleration;
-use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, SandboxRunStatus};
+use crate::{Amount, NetworkSpec};
 
-/// What to run, and within which limits. Only cancel and ttlAfterFinished may change.
-#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(
-    group = "sandboxrun.dev",
-    version = "v1alpha1",
-    kind = "SandboxRun",
-    namespaced,
-    status = "SandboxRunStatus",
-    derive = "PartialEq",
-    shortname = "sbr",
-    category = "sandboxrun",
-    selectable = ".status.nodeName",
-    selectable = ".status.phase",
-    doc = "SandboxRun runs one program, once, in a microVM of its own, and keeps the result in its status.",
-    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
-    printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"),
-    printcolumn(name = "Exit", type_ = "integer", json_path = ".status.exitCode"),
-    printcolumn(name = "Node", type_ = "string", json_path = ".status.nodeName"),
-    printcolumn(name = "Duration", type_ = "string", json_path = ".status.duration"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
-    printcolumn(name = "Image", type_ = "string", json_path = ".spec.image", priority = 1),
-    printcolumn(name = "Template", type_ = "string", json_path = ".spec.template", priority = 1),
-    printcolumn(name = "From", type_ = "string", json_path = ".status.startedFrom", priority = 1),
-    printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = 1)
-)]
+/// What a run may set for itself, and a template as the default of its runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct SandboxRunSpec {
-    /// The OCI image that gives the root file system, such as python:3-slim. Set this or template.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub image: Option<String>,
-    /// A SandboxTemplate of this namespace to start from. It gives the image, and a default for
-    /// each setting that the run leaves out.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub template: Option<String>,
+pub struct Settings {
     /// Secrets of this namespace that hold credentials for the image's registry, as in a Pod.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub image_pull_secrets: Vec<SecretRef>,
@@ -55,20 +22,6 @@ pub struct SandboxRunSpec {
     /// Replaces the image's cmd, as in a Pod. Expanded like command.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<String>,
-    /// Source code, written to a file whose path follows command and args. It gets LF line ends
-    /// and no byte-order mark; nothing in it is expanded. With no command, its #! line names the
-    /// interpreter; without one, the image's entrypoint and cmd do.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub script: Option<String>,
-    /// The name of the script's file, for tools that need an extension. Default: script.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub script_name: Option<String>,
-    /// Arguments for the script itself, which follow its path. Expanded like command.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub script_args: Vec<String>,
-    /// What the program reads from its standard input, followed by end of file.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub stdin: Option<String>,
     /// Environment variables, added to those of the image, as in a Pod.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<EnvVar>,
@@ -79,7 +32,7 @@ pub struct SandboxRunSpec {
     /// The user ID of the program. Default: the image's user.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_as_user: Option<i64>,
-    /// Makes the root file system read-only. /tmp stays writable.
+    /// Makes the root file system read-only. /tmp and /out stay writable.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub read_only_root: Option<bool>,
     /// Runs the program as a user other than root (65534, if the image names none), with no
@@ -89,6 +42,10 @@ pub struct SandboxRunSpec {
     /// What the program may use.
     #[serde(skip_serializing_if = "LimitsSpec::is_empty")]
     pub limits: LimitsSpec,
+    /// What the program may connect to. A run's replaces its template's whole. Default: nothing,
+    /// not even DNS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<NetworkSpec>,
     /// Labels that the node must have, as in a Pod.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
@@ -98,21 +55,6 @@ pub struct SandboxRunSpec {
     /// Of the runs that wait, those with a higher priority are placed first. Default: 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority: Option<i32>,
-    /// How long the run may stay Pending, such as 5m. Default: without end.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub queue_timeout: Option<Amount>,
-    /// The time allowed from binding to the program's start, the image pull included.
-    /// Default: 10m.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub start_timeout: Option<Amount>,
-    /// Deletes the run this long after it finishes, such as 1h. Default: the run is kept, so that
-    /// GitOps never repeats it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ttl_after_finished: Option<Amount>,
-    /// Set to true to stop the run, which then fails with the reason Cancelled. It cannot be
-    /// taken back.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub cancel: bool,
 }
 
 /// What the program may use.
@@ -142,6 +84,12 @@ pub struct LimitsSpec {
     /// How much of each output stream the status keeps, from 0 to 64Ki. Default: 16Ki.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<Amount>,
+    /// Lookups and connections in all, from 1 to 10000000. Default: 10000.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections: Option<i64>,
+    /// Bytes sent and received over the network together, from 1Ki to 1Pi. Default: 10Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network_bytes: Option<Amount>,
 }
 
 impl LimitsSpec {

@@ -1,6 +1,9 @@
 //! A run with its defaults applied and its units parsed. `rules::resolve` makes one, the
 //! controller fills in its Secrets and sends it down the link, and the agent executes it.
 
+mod inputs;
+mod network;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -8,7 +11,11 @@ use k8s_openapi::api::core::v1::Toleration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Bytes, Duration, KeyRef, Millicores};
+use crate::{Bytes, Duration, KeyRef, Millicores, Retention, bounds};
+pub use inputs::{Data, Input, InputSource, S3Access, S3Object};
+pub use network::{
+    Allowance, AllowedEgress, Destination, EgressRule, Header, HeaderValue, Network, SecretValue,
+};
 
 /// The immutable part of a valid spec. `cancel` and `ttlAfterFinished` are read from the object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +38,13 @@ pub struct ResolvedRun {
     pub read_only_root: bool,
     pub unprivileged: bool,
     pub limits: Limits,
+    #[serde(default, skip_serializing_if = "Network::is_empty")]
+    pub network: Network,
+    /// No path is the same as another, or lies under one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Input>,
+    #[serde(default, skip_serializing_if = "Retention::is_standard")]
+    pub retention: Retention,
     pub node_selector: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
     pub priority: i32,
@@ -43,7 +57,7 @@ pub struct ResolvedRun {
 #[serde(rename_all = "camelCase")]
 pub struct ResolvedTemplate {
     /// A hash of what shapes the snapshot. It leaves out the pool's size, placement, pull secrets,
-    /// variables from Secrets and ConfigMaps, and limits other than cpu, memory and disk.
+    /// `network`, what comes from Secrets and ConfigMaps, and limits other than cpu, memory and disk.
     pub revision: String,
     /// A run that sets nothing: the image, its pull secrets, the pool's limits and the placement.
     pub defaults: ResolvedRun,
@@ -58,6 +72,8 @@ pub struct Prepare {
     /// With LF line ends and no byte-order mark.
     pub script: String,
     pub limits: Limits,
+    #[serde(default, skip_serializing_if = "Network::is_empty")]
+    pub network: Network,
 }
 
 /// Source code to be written to a file in the guest.
@@ -121,4 +137,21 @@ pub struct Limits {
     pub disk: Bytes,
     /// How much of each output stream is kept.
     pub output: Bytes,
+    /// Lookups and connections in all. Shown for a run with egress rules.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connections: Option<u32>,
+    /// Bytes sent and received together. Shown for a run with egress rules.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network_bytes: Option<Bytes>,
+}
+
+impl Limits {
+    /// The bound on lookups and connections, which a run with no rules needs for its denials.
+    pub fn max_connections(&self) -> u32 {
+        self.connections.unwrap_or(bounds::DEFAULT_CONNECTIONS)
+    }
+
+    pub fn max_network_bytes(&self) -> Bytes {
+        self.network_bytes.unwrap_or(bounds::DEFAULT_NETWORK_BYTES)
+    }
 }

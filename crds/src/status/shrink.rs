@@ -1,0 +1,69 @@
+//! Making a final status smaller, when it does not fit etcd beside its spec.
+
+use std::cmp::Reverse;
+
+use super::{OutputFile, SandboxRunStatus};
+
+/// Stands where a part of a stream is left out, as in the output that a sandbox captures.
+const CUT_MARKER: &str = "\n[... truncated ...]\n";
+/// A stream is cut to this before any file is given up.
+const SHORT_STREAM: usize = 2048;
+const NO_ROOM: &str = "the run's spec leaves no room for it in the status";
+
+impl SandboxRunStatus {
+    /// Gives up a part of the result, for another try after the API server refused a final status
+    /// as too large: first the middle of long streams, then inline files, then entries of the
+    /// lists, and last the rest of the streams. Returns false when there is nothing left to cut.
+    pub fn shrink_output(&mut self) -> bool {
+        self.halve_stream(SHORT_STREAM)
+            || self.halve_inline_files()
+            || self.keep_outputs(self.outputs.len() / 2)
+            || self.keep_egress(self.egress.len() / 2)
+            || self.halve_stream(0)
+    }
+
+    /// Returns whether it left any out.
+    pub(super) fn keep_outputs(&mut self, most: usize) -> bool {
+        let excess = self.outputs.len().saturating_sub(most);
+        self.outputs.truncate(most);
+        self.outputs_omitted += excess as u64;
+        excess > 0
+    }
+
+    /// Returns whether it left any out.
+    pub(super) fn keep_egress(&mut self, most: usize) -> bool {
+        let excess = self.egress.split_off(most.min(self.egress.len()));
+        self.egress_omitted += excess.iter().map(|entry| entry.connections).sum::<u64>();
+        !excess.is_empty()
+    }
+
+    fn halve_stream(&mut self, longer_than: usize) -> bool {
+        let streams = [&mut self.stdout, &mut self.stderr].into_iter().flatten();
+        let longest = streams.filter(|text| text.len() > longer_than).max_by_key(|text| text.len());
+        let Some(text) = longest else { return false };
+        let keep = text.len() / 4;
+        let middle = text.floor_char_boundary(keep)..text.ceil_char_boundary(text.len() - keep);
+        let marker = if middle.len() > 2 * CUT_MARKER.len() { CUT_MARKER } else { "" };
+        text.replace_range(middle, marker);
+        self.truncated = true;
+        true
+    }
+
+    /// Drops the largest files, until half of the inline bytes are gone.
+    fn halve_inline_files(&mut self) -> bool {
+        let mut files: Vec<_> =
+            self.outputs.iter_mut().filter(|file| file.inline_len() > NO_ROOM.len()).collect();
+        files.sort_by_key(|file| Reverse(file.inline_len()));
+        let total: usize = files.iter().map(|file| file.inline_len()).sum();
+        let mut freed = 0;
+        for file in files {
+            freed += file.inline_len();
+            let OutputFile { text, base64, dropped, .. } = file;
+            (*text, *base64, *dropped) = (None, None, Some(NO_ROOM.to_owned()));
+            if freed >= total / 2 {
+                break;
+            }
+        }
+        freed > 0
+    }
+}
