@@ -26,10 +26,7 @@ pub async fn lead(client: Client, options: &Options, listener: Listener, mandate
     let (link_events, mut link_queue) = mpsc::channel(QUEUED_INPUTS);
     let (notices, notice_queue) = mpsc::channel(events::QUEUED_EVENTS);
     let mut tasks = JoinSet::new();
-    tasks.spawn(watches::runs(client.clone(), inputs.clone()));
-    tasks.spawn(watches::templates(client.clone(), inputs.clone()));
-    tasks.spawn(watches::nodes(client.clone(), inputs.clone()));
-    tasks.spawn(watches::leases(client.clone(), options.namespace.clone(), inputs.clone()));
+    watches::start(&mut tasks, &client, &options.namespace, &inputs);
     tasks.spawn(links::serve(listener, links::Reviewer::new(client.clone(), options), link_events));
     tasks.spawn(events::publish(client.clone(), options.pod_name.clone(), notice_queue));
 
@@ -42,9 +39,9 @@ pub async fn lead(client: Client, options: &Options, listener: Listener, mandate
         tokio::select! {
             _ = input_queue.recv_many(&mut batch, QUEUED_INPUTS) => {}
             Some(event) = link_queue.recv() => batch.push(match event {
-                LinkEvent::Opened { link, hello, sender } => {
+                LinkEvent::Opened { link, version, hello, sender } => {
                     outboxes.insert(link, sender);
-                    Input::Hello { link, hello }
+                    Input::Hello { link, version, hello }
                 }
                 LinkEvent::Said { link, node, message } => Input::Said { link, node, message },
                 LinkEvent::Closed { link, node } => {
@@ -80,9 +77,10 @@ pub async fn lead(client: Client, options: &Options, listener: Listener, mandate
                 Action::WriteTemplate(write) => {
                     drop(tasks.spawn(writer.clone().write_template(*write)))
                 }
-                Action::ReadPullSecrets { uid, namespace, names } => {
-                    tasks.spawn(writer.clone().read_pull_secrets(uid, namespace, names));
+                Action::Fetch { template, needs, confirm } => {
+                    tasks.spawn(writer.clone().fetch(template, needs, confirm));
                 }
+                Action::ReadSecret(read) => drop(tasks.spawn(writer.clone().read_secret(read))),
                 Action::Send { link, message } => {
                     // If the link has just closed, what follows the agent's next hello repairs that.
                     let _ = outboxes.get(&link).map(|queue| queue.send(message));

@@ -1,13 +1,15 @@
 //! The controller: binds runs to nodes, and ends those that no agent will.
 //!
 //! - `cluster` makes every decision, with no I/O: inputs in, actions out.
-//! - `watches` and `links` feed it. `writes`, `references` and `events` carry out its actions.
+//! - `watches` and `links` feed it. `writes`, `references` and `events` carry out its actions,
+//!   and `confirm` checks the policies that those rest on.
 //! - `leader` is the loop that joins them, for as long as `election` holds the Lease.
 //!
 //! Of the workspace, it may depend on `crds`, `rules` and `rpc`.
 #![forbid(unsafe_code)]
 
 mod cluster;
+mod confirm;
 mod election;
 mod events;
 mod health;

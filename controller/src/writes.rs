@@ -1,7 +1,8 @@
 //! The writes that `cluster` asks for. Each is tried once; `cluster` hears how it went.
 
 use std::fmt::Display;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Node;
@@ -10,12 +11,15 @@ use kube::core::Request;
 use kube::{Api, Client, Resource};
 use sandboxrun_crds::names::KVM_LABEL;
 use sandboxrun_crds::{Outcome, Reason, SandboxRun, SandboxTemplate};
-use sandboxrun_rpc::{Grant, GrantId, TemplateOrder};
+use sandboxrun_rpc::{Grant, GrantId};
+use sandboxrun_rules::Policies;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Sender;
 use tracing::{debug, info, warn};
 
-use crate::cluster::{Change, Input, ObjectId, Setback, TemplateWrite, Write, Written};
+use crate::cluster::{Change, Grounds, Input, Needs, ObjectId, SecretRead, Setback};
+use crate::cluster::{TemplateWrite, Write, Written};
+use crate::confirm::{Confirmer, GRANT_SLACK};
 use crate::references::References;
 use crate::request::{RequestError, bounded};
 
@@ -27,17 +31,46 @@ pub struct Writer {
     /// Where the Leases are.
     namespace: String,
     references: References,
+    confirmer: Confirmer,
     inputs: Sender<Input>,
 }
 
 impl Writer {
     pub fn new(client: Client, namespace: String, inputs: Sender<Input>) -> Self {
-        Self { references: References::new(client.clone()), client, namespace, inputs }
+        let (references, confirmer) =
+            (References::new(client.clone()), Confirmer::new(client.clone()));
+        Self { client, namespace, references, confirmer, inputs }
     }
 
     pub async fn write(self, write: Write) {
-        let began = Instant::now();
-        let result = self.send(&write).await;
+        let (namespace, uid) = (&write.run.namespace, write.run.uid.clone());
+        match &write.change {
+            Change::Bind(_, id, grounds) => {
+                let began = Instant::now();
+                let confirm = self.confirmer.confirm(namespace, &grounds.policies, GRANT_SLACK);
+                let (Some(bound), confirmed) = tokio::join!(self.store(&write), confirm) else {
+                    return;
+                };
+                let grant = match confirmed {
+                    // The answer has the whole spec, which the cache does not.
+                    Ok(()) => self.prepare(bound, *id, grounds, began).await,
+                    Err(setback) => Err(setback),
+                };
+                let _ = self.inputs.send(Input::Prepared { uid, grant }).await;
+            }
+            // A denial is final, and the policy may have been loosened just before the run came.
+            Change::Deny(_, policies)
+                if self.confirmer.confirm(namespace, policies, Duration::ZERO).await.is_err() =>
+            {
+                let _ = self.inputs.send(Input::Written { uid, written: Written::Failed }).await;
+            }
+            _ => drop(self.store(&write).await),
+        }
+    }
+
+    /// Returns the run as the write left it, if it was stored.
+    async fn store(&self, write: &Write) -> Option<Value> {
+        let result = self.send(write).await;
         let (run, uid) = (&write.run, write.run.uid.clone());
         let written = match &result {
             // No watch event follows a write that a CRD or a webhook has pruned to nothing.
@@ -52,14 +85,8 @@ impl Writer {
             }
         };
         debug!(%run, change = ?write.change, ?written);
-        let _ = self.inputs.send(Input::Written { uid: uid.clone(), written }).await;
-        if let (Ok(bound), Change::Bind(_, id, served), Written::Stored) =
-            (result, &write.change, written)
-        {
-            // The answer has the whole spec, which the cache does not.
-            let grant = self.prepare(bound, *id, served.as_deref(), began).await;
-            let _ = self.inputs.send(Input::Prepared { uid, grant }).await;
-        }
+        let _ = self.inputs.send(Input::Written { uid, written }).await;
+        result.ok().filter(|_| written == Written::Stored)
     }
 
     /// The answer stays untyped, since an invalid run must be written too.
@@ -71,35 +98,41 @@ impl Writer {
         &self,
         bound: Value,
         id: GrantId,
-        served: Option<&TemplateOrder>,
+        Grounds { policies, served }: &Grounds,
         bound_at: Instant,
     ) -> Result<Box<Grant>, Setback> {
-        let invalid = |problem: &dyn Display| {
-            let outcome = Outcome::never_started(Reason::InvalidSpec, problem.to_string());
-            Setback::Fail(Box::new(outcome))
+        let refuse = |reason, problem: &dyn Display| {
+            Setback::Fail(Box::new(Outcome::never_started(reason, problem.to_string())))
         };
         let SandboxRun { metadata, spec, status } =
-            serde_json::from_value(bound).map_err(|error| invalid(&error))?;
-        let namespace = metadata.namespace.unwrap_or_default();
-        let mut run = sandboxrun_rules::resolve(&spec, served.map(|served| &served.template))
-            .map_err(|error| invalid(&error))?;
+            serde_json::from_value(bound).map_err(|error| refuse(Reason::InvalidSpec, &error))?;
+        let ObjectId { namespace, name, uid } = ObjectId::of(&metadata);
+        let template = served.as_ref().map(|served| &served.template);
+        let mut run = sandboxrun_rules::resolve(&spec, template, policies)
+            .map_err(|refusal| refuse(refusal.reason(), &refusal))?;
         if served.is_some() {
             run.image_pull_secrets.clear();
         }
         let pull_secrets = self.references.fill_in(&namespace, &mut run).await?;
-        Ok(Box::new(Grant {
+        let grant = Box::new(Grant {
             id,
             namespace,
-            name: metadata.name.unwrap_or_default(),
-            uid: metadata.uid.unwrap_or_default(),
+            name,
+            uid,
             resource_version: metadata.resource_version.unwrap_or_default(),
             generation: metadata.generation.unwrap_or_default(),
             status: status.unwrap_or_default(),
             start_within: run.start_timeout.to_std().saturating_sub(bound_at.elapsed()),
             run,
             pull_secrets,
-            template: served.cloned(),
-        }))
+            template: served.as_deref().cloned(),
+        });
+        if !grant.fits_link() {
+            let problem = "the spec and what it takes from Secrets and ConfigMaps are too large \
+                           to send to a node; use s3 for large inputs";
+            return Err(refuse(Reason::InputUnavailable, &problem));
+        }
+        Ok(grant)
     }
 
     /// A write that fails is made again by a later round, which still sees the old status.
@@ -118,9 +151,23 @@ impl Writer {
         }
     }
 
-    pub async fn read_pull_secrets(self, uid: String, namespace: String, names: Vec<String>) {
-        let found = self.references.pull_secrets(&namespace, &names).await;
-        let _ = self.inputs.send(Input::PullSecrets { uid, names, found }).await;
+    pub async fn fetch(self, template: ObjectId, needs: Needs, confirm: Option<Arc<Policies>>) {
+        let ObjectId { namespace, uid, .. } = template;
+        let found = async {
+            if let Some(policies) = confirm {
+                self.confirmer.confirm(&namespace, &policies, Duration::ZERO).await?;
+            }
+            self.references.for_template(&namespace, &needs).await
+        };
+        let found = found.await;
+        let _ = self.inputs.send(Input::Fetched { uid, needs, found }).await;
+    }
+
+    pub async fn read_secret(self, read: SecretRead) {
+        let values = self.references.poll(&read).await.inspect_err(|error| {
+            warn!(read.namespace, read.name, "cannot read a live run's Secret again: {error}");
+        });
+        let _ = self.inputs.send(Input::Secret { read, values: values.ok() }).await;
     }
 
     pub async fn unlabel(self, node: String) {
@@ -144,7 +191,9 @@ fn request(write: &Write) -> kube::Result<axum::http::Request<Vec<u8>>> {
     let Write { run, resource_version, change } = write;
     let requests = Request::new(SandboxRun::url_path(&(), Some(&run.namespace)));
     let (path, value) = match change {
-        Change::Bind(status, ..) | Change::Status(status) => ("/status", json!(status)),
+        Change::Bind(status, ..) | Change::Deny(status, _) | Change::Status(status) => {
+            ("/status", json!(status))
+        }
         Change::ObservedGeneration(generation) => ("/status/observedGeneration", json!(generation)),
         Change::Delete => {
             let params = unchanged_since(Some(&run.uid), resource_version);

@@ -6,7 +6,7 @@ use sandboxrun_crds::{Reason, SandboxRunStatus};
 use sandboxrun_rpc::GrantId;
 use sandboxrun_rules::placement::Explanation;
 
-use super::runs::{Run, Seat, Writing};
+use super::runs::{Charge, Seat, Writing};
 use super::steps::{self, Step};
 use super::{Action, Change, Cluster, Now, Uid, Write};
 
@@ -28,6 +28,7 @@ enum Move {
 impl Cluster {
     pub fn decide(&mut self, now: Now) -> Vec<Action> {
         if self.unlisted.is_empty() {
+            self.catch_up(now);
             while self.timers.first().is_some_and(|(at, _)| *at <= now.instant)
                 && let Some((_, uid)) = self.timers.first().cloned()
             {
@@ -35,9 +36,11 @@ impl Cluster {
                 self.touched.push(uid);
             }
             self.tend_templates(now);
+            self.poll_secrets(now);
             self.touched.extend(self.scheduler.refresh_explanations());
             loop {
                 self.place(now);
+                self.touched.extend(self.scheduler.refresh_explanations());
                 self.take_turns(now);
                 if self.touched.is_empty() {
                     break;
@@ -47,13 +50,28 @@ impl Cluster {
         std::mem::take(&mut self.actions)
     }
 
+    /// What must be up to date before anything is decided or granted.
+    pub(super) fn catch_up(&mut self, now: Now) {
+        self.tell_addresses();
+        self.follow_policies(now);
+    }
+
     fn place(&mut self, now: Now) {
         for uid in std::mem::take(&mut self.touched) {
             self.reseat(&uid, now);
+            self.follow_network(&uid, now);
             self.line_up(uid);
         }
         for (uid, node) in self.scheduler.place() {
-            let charge = self.runs.get(&uid).map(Run::charge).unwrap_or_default();
+            let basis = self.runs.get(&uid).and_then(|run| run.basis.as_ref());
+            let plan = basis.and_then(|basis| basis.plan.as_ref().ok());
+            let charge =
+                plan.map(|plan| &plan.request.demand).map_or_else(Charge::default, |demand| {
+                    Charge { node: demand.resources(), quota: demand.usage() }
+                });
+            if let Some(served) = basis.and_then(|basis| basis.grounds.served.clone()) {
+                self.expect_template(&node, &served.key);
+            }
             self.seat_on(&uid, node, charge, now);
             self.line_up(uid);
         }
@@ -112,13 +130,21 @@ impl Cluster {
         let observed_generation = Some(run.view.generation);
         let status = || Some(SandboxRunStatus { observed_generation, ..stored?.clone() });
         let standing = self.standing(run, now);
+        let namespace = &run.view.id.namespace;
+        let policies = self.namespaces.selected(namespace);
+        let ttl = policies.map_or(run.view.ttl, |policies| {
+            policies.ttl(run.view.ttl.map(Into::into)).map(Into::into)
+        });
         let mut explanation = || match &run.seat {
-            Seat::Queued(ticket) => self.scheduler.explanation(ticket).cloned(),
-            Seat::None if run.basis.is_none() => self.templates.explain_wait(&run.view),
+            Seat::Queued(ticket) => self.scheduler.explanation(ticket),
+            Seat::None if run.basis.is_none() => {
+                let held = self.namespaces.judges(namespace).err();
+                held.or_else(|| self.templates.explain_wait(&run.view))
+            }
             Seat::None | Seat::On { .. } => None,
         };
         let urgent = |status| Move::Urgent(Change::Status(Box::new(status)));
-        Some(match steps::next(&run.view, standing, now.wall) {
+        Some(match steps::next(&run.view, standing, ttl, now.wall) {
             Step::Delete => Move::Background(Change::Delete),
             Step::ObserveGeneration => {
                 Move::Background(Change::ObservedGeneration(run.view.generation))
@@ -130,7 +156,14 @@ impl Cluster {
                 {
                     outcome.message = format!("{}; {}", outcome.message, why.message);
                 }
-                urgent(status()?.finished(*outcome, now.wall))
+                let judged = outcome.reason == Reason::PolicyDenied && run.view.node().is_none();
+                let finished = status()?.finished(*outcome, now.wall);
+                match policies.filter(|_| judged) {
+                    Some(policies) => {
+                        Move::Urgent(Change::Deny(Box::new(finished), policies.clone()))
+                    }
+                    None => urgent(finished),
+                }
             }
             Step::Bind => {
                 let Seat::On { node, .. } = &run.seat else { return None };
@@ -146,7 +179,7 @@ impl Cluster {
                 Move::Urgent(Change::Bind(
                     Box::new(bound),
                     GrantId(self.grants),
-                    run.basis.as_ref().map(|basis| basis.served.clone()),
+                    run.basis.as_ref()?.grounds.clone(),
                 ))
             }
             Step::Rest(until) => {

@@ -1,15 +1,19 @@
 //! What goes into the cluster's picture, and what comes out.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
-use sandboxrun_crds::{Outcome, SandboxRunStatus};
-use sandboxrun_rpc::{Grant, GrantId, Hello, PullSecret, TemplateOrder, ToAgent, ToController};
+use sandboxrun_crds::{Hidden, Outcome, SandboxRunStatus};
+use sandboxrun_rpc::{Grant, GrantId, Hello, ToAgent, ToController};
 use sandboxrun_rules::placement::Node;
+use sandboxrun_rules::{Policies, Policy};
 
 use super::view::ObjectId;
-use super::{LeaseView, Notice, RunView, TemplateView, TemplateWrite};
+use super::{Fetched, Grounds, Labels, LeaseView, Needs, Notice, RunView, SecretRead};
+use super::{TemplateView, TemplateWrite};
 
 /// One moment on both clocks. Statuses need the wall clock; judging a silence must not use it.
 #[derive(Clone, Copy, Debug)]
@@ -33,12 +37,29 @@ impl Now {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Watched {
     Runs,
     Templates,
     Nodes,
     Leases,
+    Policies,
+    Namespaces,
+    ServiceCidrs,
+    ApiServers,
+}
+
+impl Watched {
+    pub const ALL: [Self; 8] = [
+        Self::Runs,
+        Self::Templates,
+        Self::Nodes,
+        Self::Leases,
+        Self::Policies,
+        Self::Namespaces,
+        Self::ServiceCidrs,
+        Self::ApiServers,
+    ];
 }
 
 pub enum Input {
@@ -50,11 +71,30 @@ pub enum Input {
     Template(Box<TemplateView>),
     /// By UID.
     TemplateGone(String),
-    /// Follows each [`Action::ReadPullSecrets`].
-    PullSecrets {
+    /// Follows each [`Action::Fetch`].
+    Fetched {
         uid: String,
-        names: Vec<String>,
-        found: Result<Vec<PullSecret>, Setback>,
+        needs: Needs,
+        found: Result<Fetched, Setback>,
+    },
+    /// Follows each [`Action::ReadSecret`], with the keys that are there and can be sent.
+    Secret {
+        read: SecretRead,
+        values: Option<BTreeMap<String, Hidden>>,
+    },
+    Policy {
+        name: String,
+        policy: Option<Policy>,
+    },
+    Namespace {
+        name: String,
+        labels: Option<Labels>,
+    },
+    /// All that one object names. One that is gone names none.
+    Addresses {
+        kind: Watched,
+        name: String,
+        networks: BTreeSet<IpNet>,
     },
     Node {
         name: String,
@@ -65,6 +105,7 @@ pub enum Input {
     LeaseGone(String),
     Hello {
         link: LinkId,
+        version: u32,
         hello: Hello,
     },
     Said {
@@ -104,16 +145,23 @@ pub enum Setback {
     Fail(Box<Outcome>),
 }
 
+impl Setback {
+    pub fn policies_changed() -> Self {
+        Self::Requeue("the namespace's policies have just changed".into())
+    }
+}
+
 #[derive(Debug)]
 pub enum Action {
     Write(Write),
     WriteTemplate(Box<TemplateWrite>),
-    /// For the template with this UID.
-    ReadPullSecrets {
-        uid: String,
-        namespace: String,
-        names: Vec<String>,
+    /// What a template's order needs, once `confirm` has proved to be its namespace's policies.
+    Fetch {
+        template: ObjectId,
+        needs: Needs,
+        confirm: Option<Arc<Policies>>,
     },
+    ReadSecret(SecretRead),
     Send {
         link: LinkId,
         message: ToAgent,
@@ -139,7 +187,9 @@ pub struct Write {
 
 #[derive(Debug)]
 pub enum Change {
-    Bind(Box<SandboxRunStatus>, GrantId, Option<Arc<TemplateOrder>>),
+    Bind(Box<SandboxRunStatus>, GrantId, Grounds),
+    /// Only if the API server still has these policies for the run's namespace.
+    Deny(Box<SandboxRunStatus>, Arc<Policies>),
     Status(Box<SandboxRunStatus>),
     ObservedGeneration(i64),
     Delete,

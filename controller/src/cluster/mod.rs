@@ -4,16 +4,22 @@
 //! looks at those runs only, and returns what to do.
 //!
 //! - `view`: what is kept of a run. `steps`: what one run needs next, as a pure function.
+//! - `policies`: which apply to each namespace. `basis`: a run that waits, resolved under them.
+//! - `networks`: live runs' rules and Secrets. `addresses`: the cluster's own networks.
 //! - `runs`: each run's place in the queue and its one write at a time. `decide` drives them.
 //! - `nodes`: links, and which runs each agent holds. `liveness`: when an agent counts as lost.
 //! - `templates`: revisions, the nodes that build them, pools and their status.
 //! - `notices`: the events that a change deserves.
 
+mod addresses;
+mod basis;
 mod decide;
 mod liveness;
 mod messages;
+mod networks;
 mod nodes;
 mod notices;
+mod policies;
 mod runs;
 mod steps;
 mod templates;
@@ -26,10 +32,14 @@ use std::time::Instant;
 
 use sandboxrun_rules::placement::Scheduler;
 
+pub use self::addresses::{networks, networks_of_node};
+pub use self::basis::Grounds;
 pub use self::liveness::LeaseView;
 pub use self::messages::{Action, Change, Input, LinkId, Now, Setback, Watched, Write, Written};
+pub use self::networks::SecretRead;
 pub use self::notices::Notice;
-pub use self::templates::{TemplateView, TemplateWrite};
+pub use self::policies::{Labels, read_policy};
+pub use self::templates::{Fetched, Needs, TemplateView, TemplateWrite};
 pub use self::view::{ObjectId, RunView};
 
 type Uid = String;
@@ -40,6 +50,11 @@ pub struct Cluster {
     unlisted: Vec<Watched>,
     runs: HashMap<Uid, runs::Run>,
     nodes: BTreeMap<String, nodes::NodeState>,
+    /// Links that have not been told the cluster's addresses.
+    new_links: BTreeSet<LinkId>,
+    addresses: addresses::Addresses,
+    namespaces: policies::Namespaces,
+    rotation: networks::Rotation,
     scheduler: Scheduler<Uid>,
     templates: templates::Templates,
     contact: liveness::Contact,
@@ -63,9 +78,13 @@ impl Cluster {
     pub fn new(now: Now) -> Self {
         Self {
             began: now.instant,
-            unlisted: vec![Watched::Runs, Watched::Templates, Watched::Nodes, Watched::Leases],
+            unlisted: Watched::ALL.into(),
             runs: HashMap::new(),
             nodes: BTreeMap::new(),
+            new_links: BTreeSet::new(),
+            addresses: addresses::Addresses::default(),
+            namespaces: policies::Namespaces::default(),
+            rotation: networks::Rotation::default(),
             scheduler: Scheduler::default(),
             templates: templates::Templates::new(now),
             contact: liveness::Contact::new(now),
@@ -85,16 +104,18 @@ impl Cluster {
             Input::Run(view) => self.see_run(*view, now),
             Input::RunGone(uid) => self.forget_run(&uid),
             Input::Written { uid, written } => self.finish_write(uid, written, now),
-            Input::Prepared { uid, grant } => self.grant(uid, grant),
+            Input::Prepared { uid, grant } => self.grant(uid, grant, now),
             Input::Node { name, node } => self.see_node(&name, node, now),
             Input::Template(view) => self.see_template(*view, now),
             Input::TemplateGone(uid) => self.forget_template(&uid),
-            Input::PullSecrets { uid, names, found } => {
-                self.see_pull_secrets(&uid, &names, found, now)
-            }
+            Input::Fetched { uid, needs, found } => self.see_fetched(&uid, &needs, found, now),
+            Input::Policy { name, policy } => self.namespaces.see_policy(name, policy),
+            Input::Namespace { name, labels } => self.namespaces.see_labels(name, labels),
+            Input::Addresses { kind, name, networks } => self.addresses.see((kind, name), networks),
+            Input::Secret { read, values } => self.see_secret(read, values),
             Input::Lease(lease) => self.see_lease(lease, now),
             Input::LeaseGone(name) => self.forget_lease(&name),
-            Input::Hello { link, hello } => self.open_link(link, hello, now),
+            Input::Hello { link, version, hello } => self.open_link(link, version, hello, now),
             Input::Said { link, node, message } => self.hear(link, &node, message),
             Input::LinkClosed { link, node } => self.close_link(link, &node),
         }
@@ -107,6 +128,7 @@ impl Cluster {
             .map(|(at, _)| *at)
             .into_iter()
             .chain(self.templates.next_round())
+            .chain(self.rotation.next_poll)
             .min()
             .filter(|_| self.unlisted.is_empty())
     }

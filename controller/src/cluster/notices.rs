@@ -20,17 +20,29 @@ pub(super) fn between(
     new: &RunView,
 ) -> impl Iterator<Item = Notice> + use<> {
     let already_warned = old.is_some_and(|old| repeated_by(old).is_some());
-    let gitops = repeated_by(new).filter(|_| !already_warned).map(|tool| Notice {
-        run: new.id.clone(),
+    let gitops = repeated_by(new).filter(|_| !already_warned).map(|tool| {
+        gitops_warning(new, tool, "Once ttlAfterFinished deletes it", "Remove ttlAfterFinished.")
+    });
+    gitops.into_iter().chain(old.and_then(|old| transition(old, new)))
+}
+
+/// For a run with no TTL of its own, which a policy's `maxTtl` deletes.
+pub(super) fn max_ttl_with_gitops(run: &RunView) -> Option<Notice> {
+    let once = "Once a SandboxPolicy's maxTtl deletes it";
+    Some(gitops_warning(run, run.tracked_by?, once, "Remove the run from git before then."))
+}
+
+fn gitops_warning(run: &RunView, tool: &str, once: &str, advice: &str) -> Notice {
+    Notice {
+        run: run.id.clone(),
         warning: true,
         reason: "TtlWithGitOps".into(),
         message: format!(
-            "{tool} tracks this run. Once ttlAfterFinished deletes it, {tool} will create it \
-             again, and the program will run again. Remove ttlAfterFinished."
+            "{tool} tracks this run. {once}, {tool} will create it again, and the program will \
+             run again. {advice}"
         ),
         occasion: "ttl".into(),
-    });
-    gitops.into_iter().chain(old.and_then(|old| transition(old, new)))
+    }
 }
 
 fn repeated_by(run: &RunView) -> Option<&'static str> {

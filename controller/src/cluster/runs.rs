@@ -6,12 +6,14 @@
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
-use sandboxrun_crds::Resources;
+use sandboxrun_crds::{Resources, Retention};
+use sandboxrun_rules::Policies;
+use sandboxrun_rules::placement::quota::Usage;
 use sandboxrun_rules::placement::{self, Ticket};
 
+use super::basis::{Basis, Plan};
 use super::steps::later;
-use super::templates::Basis;
-use super::view::{Plan, Stage};
+use super::view::Stage;
 use super::{Action, Cluster, Now, RunView, Setback, Uid, Written, notices};
 
 /// A run that waits for less than this gets no `Pending` status.
@@ -22,7 +24,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
 pub(super) struct Run {
     pub view: RunView,
-    /// For a run of a template: the revision that it would get.
+    /// `None` while it waits for its policies or its template.
     pub basis: Option<Basis>,
     pub seat: Seat,
     pub writing: Option<Writing>,
@@ -47,9 +49,25 @@ pub(super) enum Seat {
     /// Charged to the node, which the status names or soon will.
     On {
         node: String,
-        charge: Resources,
+        charge: Charge,
         bound: bool,
     },
+}
+
+/// What the ledger holds for a run: on its node, and against its namespace's quota.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Charge {
+    pub node: Resources,
+    pub quota: Usage,
+}
+
+impl Seat {
+    pub fn node(&self) -> Option<&str> {
+        match self {
+            Self::On { node, .. } => Some(node),
+            Self::None | Self::Queued(_) => None,
+        }
+    }
 }
 
 pub(super) struct Writing {
@@ -95,30 +113,34 @@ impl Run {
         }
     }
 
-    /// `None` if the run is over, is invalid, or waits for its template.
+    /// `None` if the run is over, is refused, or waits for its policies or its template.
     pub fn plan(&self) -> Option<&Plan> {
-        let own = self.view.plan()?;
-        match self.view.live()?.from_template {
-            Some(_) => self.basis.as_ref()?.plan.as_ref().ok(),
-            None => Some(own),
-        }
+        self.basis.as_ref()?.plan.as_ref().ok()
     }
 
-    pub fn charge(&self) -> Resources {
-        let stored = self.view.node().and_then(|_| self.view.live()?.status.limits);
-        let limits = stored.or(self.plan().map(|plan| plan.limits));
-        limits.as_ref().map(placement::charge).unwrap_or_default()
+    /// Of a run that this leader finds bound.
+    fn stored_charge(&self, policies: Option<&Policies>) -> Charge {
+        let own = self.view.own();
+        let stored = self.view.live().and_then(|live| live.status.limits);
+        let Some(limits) = stored.or(own.map(|own| own.limits)) else { return Charge::default() };
+        let asked = own.and_then(|own| own.spec.retention).unwrap_or_default();
+        let retention = match policies.map(Policies::retention) {
+            Some(Retention::None) => Retention::None,
+            _ => asked,
+        };
+        let node = placement::vm_charge(&limits, retention);
+        Charge { node, quota: Usage::of_vm(&limits, retention) }
     }
 
     pub fn wants_a_node(&self, now: Now) -> bool {
         let ready = self.plan().is_some() && !self.view.is_withdrawn();
-        let Some(plan) = self.view.plan().filter(|_| ready) else {
+        let Some(own) = self.view.own().filter(|_| ready) else {
             return false;
         };
         // The slack gives a run with a tiny queueTimeout one try.
         let last_try = |timeout| later(self.waiting_since, timeout + CREATION_PRECISION);
         now.instant >= self.retry.not_before.max(self.requeue.not_before)
-            && plan.queue_timeout.is_none_or(|timeout| now.wall <= last_try(timeout))
+            && own.queue_timeout.is_none_or(|timeout| now.wall <= last_try(timeout))
     }
 }
 
@@ -143,6 +165,7 @@ impl Cluster {
             run.view = view;
             run.outdated = false;
         } else {
+            self.namespaces.note_run(&view.id);
             self.runs.insert(uid.clone(), Run::new(view, now));
         }
         self.touched.push(uid);
@@ -151,7 +174,9 @@ impl Cluster {
     pub(super) fn forget_run(&mut self, uid: &Uid) {
         self.let_go(uid);
         self.set_wake(uid, None);
-        if let Some(writing) = self.runs.remove(uid).and_then(|run| run.writing) {
+        let Some(run) = self.runs.remove(uid) else { return };
+        self.namespaces.forget_run(&run.view.id);
+        if let Some(writing) = run.writing {
             self.end_turn(&writing);
         }
     }
@@ -191,9 +216,11 @@ impl Cluster {
                 *bound = true;
                 return;
             }
-            let (node, charge) = (named.to_owned(), run.charge());
+            let (node, namespace) = (named.to_owned(), run.view.id.namespace.clone());
+            let charge = run.stored_charge(self.namespaces.selected(&namespace).map(AsRef::as_ref));
             self.vacate(uid);
-            self.scheduler.charge(&node, charge);
+            self.scheduler.charge(&node, charge.node);
+            self.scheduler.charge_quota(&namespace, charge.quota);
             return self.seat_on(uid, node, charge, now);
         }
         let binding = run.preparing || run.outdated || run.writing.is_some();
@@ -211,7 +238,7 @@ impl Cluster {
     }
 
     /// Records a seat that the scheduler has been charged for.
-    pub(super) fn seat_on(&mut self, uid: &Uid, node: String, charge: Resources, now: Now) {
+    pub(super) fn seat_on(&mut self, uid: &Uid, node: String, charge: Charge, now: Now) {
         self.node_mut(&node, now).runs.insert(uid.clone());
         if let Some(run) = self.runs.get_mut(uid) {
             run.seat = Seat::On { bound: run.view.node().is_some(), node, charge };
@@ -224,9 +251,13 @@ impl Cluster {
             Seat::None => {}
             Seat::Queued(ticket) => self.scheduler.dequeue(&ticket),
             Seat::On { node, charge, .. } => {
-                self.scheduler.release(&node, charge);
+                self.scheduler.release(&node, charge.node);
+                self.scheduler.release_quota(&run.view.id.namespace, charge.quota);
                 if let Some(state) = self.nodes.get_mut(&node) {
                     state.runs.remove(uid);
+                    if let Some(link) = &mut state.link {
+                        link.networks.remove(uid);
+                    }
                 }
             }
         }

@@ -17,8 +17,8 @@ const BACKSTOP_RECHECK: Duration = Duration::from_secs(5);
 pub(super) enum Standing {
     /// Not bound. `since` is when its wait began.
     Waiting { since: Timestamp },
-    /// Not bound, and its spec does not go with its template.
-    Unresolvable(String),
+    /// Not bound, and its spec does not go with its template or its policies.
+    Unresolvable(Box<Outcome>),
     /// Not bound, but a node has been chosen.
     Placed,
     /// Bound, and the agent holds it or may. `agent_seen` is when that agent last proved that it
@@ -43,9 +43,15 @@ pub(super) enum Step {
     Delete,
 }
 
-pub(super) fn next(run: &RunView, standing: Standing, now: Timestamp) -> Step {
+/// `ttl` is the run's own, with its policies' `maxTtl` applied.
+pub(super) fn next(
+    run: &RunView,
+    standing: Standing,
+    ttl: Option<Duration>,
+    now: Timestamp,
+) -> Step {
     match &run.stage {
-        Stage::Final(end) => after_the_end(run, end, now),
+        Stage::Final(end) => after_the_end(run, end, ttl, now),
         Stage::Live(live) => match &live.status.node_name {
             None => unbound(run, live, standing, now),
             Some(node) => bound(run, live, node, standing, now),
@@ -57,8 +63,8 @@ pub(super) fn later(time: Timestamp, by: Duration) -> Timestamp {
     time.checked_add(by).unwrap_or(Timestamp::MAX)
 }
 
-fn after_the_end(run: &RunView, end: &Final, now: Timestamp) -> Step {
-    let expires = run.ttl.filter(|_| !run.deleting).map(|ttl| later(end.finished, ttl));
+fn after_the_end(run: &RunView, end: &Final, ttl: Option<Duration>, now: Timestamp) -> Step {
+    let expires = ttl.filter(|_| !run.deleting).map(|ttl| later(end.finished, ttl));
     if expires.is_some_and(|expires| expires <= now) {
         Step::Delete
     } else if end.observed_generation != Some(run.generation) {
@@ -75,8 +81,8 @@ fn unbound(run: &RunView, live: &Live, standing: Standing, now: Timestamp) -> St
             "the run's status has lost its nodeName".into(),
         );
     }
-    let plan = match &live.plan {
-        Ok(plan) => plan,
+    let own = match &live.own {
+        Ok(own) => own,
         Err(problem) => return never_started(Reason::InvalidSpec, problem.clone()),
     };
     if run.is_withdrawn() {
@@ -84,10 +90,10 @@ fn unbound(run: &RunView, live: &Live, standing: Standing, now: Timestamp) -> St
     }
     let since = match standing {
         Standing::Waiting { since } => since,
-        Standing::Unresolvable(problem) => return never_started(Reason::InvalidSpec, problem),
+        Standing::Unresolvable(outcome) => return Step::Finish(outcome),
         _ => return Step::Bind,
     };
-    let Some(timeout) = plan.queue_timeout else { return Step::Rest(None) };
+    let Some(timeout) = own.queue_timeout else { return Step::Rest(None) };
     if now < later(since, timeout) {
         return Step::Rest(Some(later(since, timeout)));
     }
@@ -100,8 +106,8 @@ fn unbound(run: &RunView, live: &Live, standing: Standing, now: Timestamp) -> St
 
 fn bound(run: &RunView, live: &Live, node: &str, standing: Standing, now: Timestamp) -> Step {
     let starting = live.status.phase == Phase::Scheduled && live.status.started_at.is_none();
-    let start_deadline = (live.plan.as_ref().ok().zip(live.status.scheduled_at.as_ref()))
-        .map(|(plan, scheduled)| later(scheduled.0, plan.start_timeout));
+    let start_deadline = (live.own.as_ref().ok().zip(live.status.scheduled_at.as_ref()))
+        .map(|(own, scheduled)| later(scheduled.0, own.start_timeout));
     let perhaps = if starting { "The program may have started" } else { "The program had started" };
     match standing {
         Standing::Dropped(_) if !starting => may_have_started(

@@ -1,15 +1,18 @@
-//! What the controller keeps of a run: no script, stdin, environment or output.
+//! What the controller keeps of a run: no script, stdin, environment, inputs or output.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DynamicObject, ObjectMeta};
-use sandboxrun_crds::{Limits, Phase, Reason, ResolvedRun, SandboxRunSpec, SandboxRunStatus};
-use sandboxrun_rules::placement::{Demand, Request};
+use sandboxrun_crds::{EgressRuleSpec, InputSpec, Limits, Phase, Reason, SandboxRunSpec};
+use sandboxrun_crds::{SandboxRunStatus, SecretKey};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+
+use super::networks::secret_keys;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ObjectId {
@@ -43,15 +46,16 @@ pub(super) enum Stage {
 pub(super) struct Live {
     pub status: SandboxRunStatus,
     /// Or what is wrong with the spec.
-    pub plan: Result<Plan, String>,
-    /// For a run of a template: the part of its spec that placement needs. Until that is resolved
-    /// against the template, only the timeouts in `plan` mean anything.
-    pub from_template: Option<Box<SandboxRunSpec>>,
+    pub own: Result<Own, String>,
 }
 
+/// What a valid spec says, before any template or policy.
 #[derive(Clone, Debug)]
-pub(super) struct Plan {
-    pub request: Request,
+pub(super) struct Own {
+    /// The part that policies and placement read.
+    pub spec: SandboxRunSpec,
+    /// What its own egress rules name.
+    pub secrets: BTreeSet<SecretKey>,
     pub limits: Limits,
     pub queue_timeout: Option<Duration>,
     pub start_timeout: Duration,
@@ -82,21 +86,14 @@ impl RunView {
                 observed_generation: status.observed_generation,
             })
         } else {
-            let spec = spec.map_err(|error| format!("spec: {error}"));
-            let plan = spec.as_ref().map_err(Clone::clone).and_then(|spec| plan(spec, created));
-            let from_template =
-                spec.ok().filter(|spec| spec.template.is_some()).map(placement_part);
-            Stage::Live(Box::new(Live { status, plan, from_template }))
+            let own = spec.map_err(|error| format!("spec: {error}")).and_then(Own::of);
+            Stage::Live(Box::new(Live { status, own }))
         };
         let ttl_after_finished = field(&data["spec"], "ttlAfterFinished");
         let ttl = SandboxRunSpec { ttl_after_finished, ..SandboxRunSpec::default() };
         Self {
             tracked_by: gitops_tool(&metadata),
-            id: ObjectId {
-                namespace: metadata.namespace.unwrap_or_default(),
-                name: metadata.name.unwrap_or_default(),
-                uid: metadata.uid.unwrap_or_default(),
-            },
+            id: ObjectId::of(&metadata),
             resource_version: metadata.resource_version.unwrap_or_default(),
             generation: metadata.generation.unwrap_or_default(),
             created,
@@ -114,8 +111,8 @@ impl RunView {
         }
     }
 
-    pub(super) fn plan(&self) -> Option<&Plan> {
-        self.live()?.plan.as_ref().ok()
+    pub(super) fn own(&self) -> Option<&Own> {
+        self.live()?.own.as_ref().ok()
     }
 
     /// The node of a run that is bound and not over.
@@ -129,46 +126,45 @@ impl RunView {
     }
 }
 
+impl ObjectId {
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        let text = |field: &Option<String>| field.clone().unwrap_or_default();
+        let ObjectMeta { namespace, name, uid, .. } = metadata;
+        Self { namespace: text(namespace), name: text(name), uid: text(uid) }
+    }
+}
+
 impl fmt::Display for ObjectId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}/{}", self.namespace, self.name)
     }
 }
 
-fn plan(spec: &SandboxRunSpec, created: Timestamp) -> Result<Plan, String> {
-    // A stand-in for the template, so that the run's own faults show whether or not that exists.
-    let alone = spec.template.as_ref().map(|name| SandboxRunSpec {
-        template: None,
-        image: Some(name.clone()),
-        ..spec.clone()
-    });
-    let run = sandboxrun_rules::resolve(alone.as_ref().unwrap_or(spec), None)
-        .map_err(|error| error.to_string())?;
-    Ok(Plan::new(Demand::of(&run), run, created))
-}
-
-fn placement_part(spec: SandboxRunSpec) -> Box<SandboxRunSpec> {
-    let SandboxRunSpec { image, template, limits, node_selector, tolerations, priority, .. } = spec;
-    Box::new(SandboxRunSpec {
-        image,
-        template,
-        limits,
-        node_selector,
-        tolerations,
-        priority,
-        ..SandboxRunSpec::default()
-    })
-}
-
-impl Plan {
-    pub fn new(demand: Demand, run: ResolvedRun, created: Timestamp) -> Self {
-        Self {
+impl Own {
+    fn of(spec: SandboxRunSpec) -> Result<Self, String> {
+        let run = sandboxrun_rules::validate(&spec).map_err(|error| error.to_string())?;
+        Ok(Self {
+            secrets: secret_keys(spec.settings.network.as_ref()).cloned().collect(),
+            spec: projection(spec),
             limits: run.limits,
             queue_timeout: run.queue_timeout.map(Into::into),
             start_timeout: run.start_timeout.into(),
-            request: Request { demand, priority: run.priority, image: run.image, created },
-        }
+        })
     }
+}
+
+/// The grant is resolved from the whole spec, so what this leaves out is judged then.
+fn projection(whole: SandboxRunSpec) -> SandboxRunSpec {
+    let SandboxRunSpec { image, template, mut settings, retention, ttl_after_finished, .. } = whole;
+    (settings.command, settings.args, settings.env) = Default::default();
+    for rule in settings.network.iter_mut().flat_map(|network| &mut network.egress) {
+        *rule = EgressRuleSpec { reach: std::mem::take(&mut rule.reach), ..Default::default() };
+    }
+    // Placement asks only whether there are inputs, so one empty file stands for them all.
+    let empty = InputSpec { path: "input".into(), text: Some(String::new()), ..Default::default() };
+    let inputs = if whole.inputs.is_empty() { Vec::new() } else { vec![empty] };
+    let rest = SandboxRunSpec::default();
+    SandboxRunSpec { image, template, settings, inputs, retention, ttl_after_finished, ..rest }
 }
 
 /// Of a status that does not read whole, such as a later release's, takes what decisions need.
@@ -183,7 +179,7 @@ fn read_status(status: &Value) -> SandboxRunStatus {
         observed_generation: field(status, "observedGeneration"),
         ..SandboxRunStatus::default()
     });
-    SandboxRunStatus { stdout: None, stderr: None, ..read }
+    SandboxRunStatus { stdout: None, stderr: None, outputs: Vec::new(), egress: Vec::new(), ..read }
 }
 
 pub(super) fn field<T: DeserializeOwned + Default>(object: &Value, name: &str) -> T {

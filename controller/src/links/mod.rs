@@ -23,6 +23,7 @@ pub enum LinkEvent {
     /// Dropping `sender` closes the link. A link that takes nothing for 30 s closes too.
     Opened {
         link: LinkId,
+        version: u32,
         hello: Hello,
         sender: UnboundedSender<ToAgent>,
     },
@@ -62,12 +63,12 @@ async fn attend(
     reviewer: Reviewer,
     events: Sender<LinkEvent>,
 ) {
-    let Some((hello, link)) = admit(incoming, &reviewer).await else { return };
+    let Some((version, hello, link)) = admit(incoming, &reviewer).await else { return };
     drop(handshake);
     let node = hello.node_name.clone();
-    info!(node, held = hello.held.len(), "an agent connected");
+    info!(node, version, held = hello.held.len(), "an agent connected");
     let (sender, outbox) = mpsc::unbounded_channel();
-    let _ = events.send(LinkEvent::Opened { link: id, hello, sender }).await;
+    let _ = events.send(LinkEvent::Opened { link: id, version, hello, sender }).await;
     match relay(link, id, &node, outbox, &events).await {
         Ok(()) => info!(node, "closed a link that a newer one replaces"),
         Err(error) => info!(node, "an agent disconnected: {error}"),
@@ -75,7 +76,7 @@ async fn attend(
     let _ = events.send(LinkEvent::Closed { link: id, node }).await;
 }
 
-async fn admit(incoming: Incoming, reviewer: &Reviewer) -> Option<(Hello, ControllerLink)> {
+async fn admit(incoming: Incoming, reviewer: &Reviewer) -> Option<(u32, Hello, ControllerLink)> {
     let peer = incoming.peer;
     let failed = |error: &LinkError| debug!(%peer, "a handshake failed: {error}");
     let (hello, applicant) = incoming.hello().await.inspect_err(failed).ok()?;
@@ -84,7 +85,7 @@ async fn admit(incoming: Incoming, reviewer: &Reviewer) -> Option<(Hello, Contro
         applicant.refuse(refusal.to_string()).await;
         return None;
     }
-    Some((hello, applicant.welcome().await.inspect_err(failed).ok()?))
+    Some((applicant.version(), hello, applicant.welcome().await.inspect_err(failed).ok()?))
 }
 
 async fn relay(

@@ -1,4 +1,4 @@
-use sandboxrun_crds::{EnvValue, Hidden, Reason};
+use sandboxrun_crds::{EnvValue, Hidden, InputSource, Reason};
 use serde_json::{Value, json};
 
 use super::values::sources;
@@ -11,10 +11,13 @@ fn fill_in(mut spec: Value) -> Result<(ResolvedRun, Vec<PullSecret>), Problem> {
         ("nul".into(), b"hunter2\0".to_vec()),
         ("latin1".into(), b"hunter2\xe9".to_vec()),
         ("large".into(), vec![b'x'; 1 << 20]),
+        ("lines".into(), b"hunter2\r\nX-Admin: yes".to_vec()),
+        ("AWS_ACCESS_KEY_ID".into(), b"id\n".to_vec()),
+        ("AWS_SECRET_ACCESS_KEY".into(), b"hunter2\n".to_vec()),
         (".dockercfg".into(), br#"{"host":{}}"#.to_vec()),
     ]);
     spec["image"] = "python".into();
-    let mut run = sandboxrun_rules::resolve(&serde_json::from_value(spec).unwrap(), None).unwrap();
+    let mut run = sandboxrun_rules::validate(&serde_json::from_value(spec).unwrap()).unwrap();
     let mut values = Values::default();
     for source in sources(Wanted::by(&run)) {
         let exists = source == Source { kind: Kind::Secret, name: "s".into() };
@@ -66,5 +69,66 @@ fn only_the_name_of_an_object_goes_into_a_url() {
     assert!(valid("registry.example-1"));
     for name in ["", "..", "a/../../b/secrets/c", "a%2fb", "a?watch=1", "a b", "A"] {
         assert!(!valid(name), "{name}");
+    }
+}
+
+fn header(name: &str, key: &str) -> Value {
+    let header =
+        json!({"name": "X-Key", "prefix": "Bearer ", "secretKeyRef": {"name": name, "key": key}});
+    json!({"network": {"egress": [{"host": "a.example"}, {"host": "b.example", "headers": [header]}]}})
+}
+
+#[test]
+fn a_header_loses_its_line_end_and_an_input_keeps_every_byte() {
+    let mut spec = header("s", "token");
+    spec["inputs"] = json!([
+        {"path": "one", "secret": {"name": "s", "key": "latin1"}},
+        {"path": "own", "text": "x"},
+        {"path": "all", "secret": {"name": "s"}},
+        {"path": "object", "s3": {"url": "s3://bucket/key", "secretRef": {"name": "s"}}},
+    ]);
+    let (run, _) = fill_in(spec).unwrap();
+    assert_eq!(run.network.egress[1].headers[0].value.text().unwrap().0, "Bearer hunter2");
+    let source = |path| &run.inputs.iter().find(|input| input.path == path).unwrap().source;
+    for (path, bytes) in [("one", &b"hunter2\xe9"[..]), ("own", b"x"), ("all/token", b"hunter2\n")]
+    {
+        assert!(matches!(source(path), InputSource::Bytes(data) if data.0 == bytes), "{path}");
+    }
+    let InputSource::S3(object) = source("object") else { panic!("not an object") };
+    assert_eq!(object.access.as_ref().unwrap().secret_access_key.0, "hunter2");
+}
+
+#[test]
+fn an_unusable_header_or_input_is_named_and_not_quoted() {
+    let inputs = |count, source: Value| {
+        let input = |n| {
+            let mut input = source.clone();
+            input["path"] = format!("f{n}").into();
+            input
+        };
+        json!({"inputs": (0..count).map(input).collect::<Vec<_>>()})
+    };
+    for (spec, expected) in [
+        (header("no", "token"), r#"spec.network.egress[1] (x-key): Secret "no" does not exist"#),
+        (header("s", "no"), r#"Secret "s" has no key "no""#),
+        (header("s", "lines"), r#"Secret "s" has a value under "lines" that holds a line break"#),
+        (header("s", "large"), "longer than"),
+        (
+            inputs(1, json!({"configMap": {"name": "s"}})),
+            r#"spec.inputs[0] (f0): ConfigMap "s" does"#,
+        ),
+        (inputs(1, json!({"secret": {"name": "s", "key": "no"}})), r#"has no key "no""#),
+        (
+            inputs(5, json!({"secret": {"name": "s", "key": "large"}})),
+            "spec.inputs[4] (f4): Secret",
+        ),
+        (
+            inputs(1, json!({"s3": {"url": "s3://bucket/k", "secretRef": {"name": "no"}}})),
+            "not exist",
+        ),
+    ] {
+        let Problem { reason, message } = fill_in(spec).unwrap_err();
+        assert_eq!(reason, Reason::InputUnavailable);
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
     }
 }

@@ -1,12 +1,16 @@
-//! From the data of Secrets and ConfigMaps to a run's variables and pull credentials.
+//! From the data of Secrets and ConfigMaps to a run's variables, headers and pull credentials.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use sandboxrun_crds::{Bytes, EnvValue, Hidden, KeyRef, Reason, ResolvedEnv, ResolvedRun};
+use sandboxrun_crds::{Input, Network, SecretKey};
 use sandboxrun_rpc::{PullSecret, Secret};
 
-/// For all the values of one run. It keeps a grant within the link's limit.
+use super::inputs;
+use crate::cluster::{Fetched, Needs};
+
+/// For all the values of one run, but for its inputs.
 const MAX_TOTAL: Bytes = Bytes::mebi(2);
 
 pub type Data = BTreeMap<String, Vec<u8>>;
@@ -36,19 +40,37 @@ pub struct Problem {
 pub struct Values {
     env: BTreeMap<usize, Hidden>,
     pull_secrets: BTreeMap<usize, PullSecret>,
+    headers: BTreeMap<SecretKey, Hidden>,
+    inputs: BTreeMap<usize, Vec<Input>>,
     total: Bytes,
+    files: inputs::Tally,
 }
 
 /// The fields of a spec that name other objects.
 #[derive(Clone, Copy)]
 pub struct Wanted<'a> {
-    pub env: &'a [ResolvedEnv],
-    pub image_pull_secrets: &'a [String],
+    env: &'a [ResolvedEnv],
+    image_pull_secrets: &'a [String],
+    /// With the name of its field.
+    network: (&'static str, &'a Network),
+    inputs: &'a [Input],
 }
 
 impl<'a> Wanted<'a> {
     pub fn by(run: &'a ResolvedRun) -> Self {
-        Self { env: &run.env, image_pull_secrets: &run.image_pull_secrets }
+        let ResolvedRun { env, image_pull_secrets, network, inputs, .. } = run;
+        Self { env, image_pull_secrets, network: ("network", network), inputs }
+    }
+
+    pub fn by_template(Needs { pull_secrets, network, .. }: &'a Needs) -> Self {
+        let network = ("prepareNetwork", network);
+        Self { env: &[], image_pull_secrets: pull_secrets, network, inputs: &[] }
+    }
+}
+
+impl Problem {
+    pub fn unavailable(message: String) -> Self {
+        Self { reason: Reason::InputUnavailable, message }
     }
 }
 
@@ -69,9 +91,11 @@ impl fmt::Display for Source {
 
 /// Each object that the run names, once.
 pub fn sources(run: Wanted) -> BTreeSet<Source> {
-    let pull =
-        run.image_pull_secrets.iter().map(|name| Source { kind: Kind::Secret, name: name.clone() });
-    run.env.iter().filter_map(reference).map(|(source, _)| source).chain(pull).collect()
+    let headers = run.network.1.secrets().map(|secret| &secret.from.name);
+    let secrets = (run.image_pull_secrets.iter().chain(headers))
+        .map(|name| Source { kind: Kind::Secret, name: name.clone() });
+    let env = run.env.iter().filter_map(reference).map(|(source, _)| source);
+    env.chain(secrets).chain(run.inputs.iter().filter_map(inputs::source)).collect()
 }
 
 fn reference(variable: &ResolvedEnv) -> Option<(Source, &KeyRef)> {
@@ -91,13 +115,24 @@ impl Values {
         source: &Source,
         data: Option<&Data>,
     ) -> Result<(), Problem> {
+        if source.kind == Kind::Secret {
+            self.take_headers(run, source, data)?;
+        }
+        for (index, input) in run.inputs.iter().enumerate() {
+            if inputs::source(input).as_ref() == Some(source) {
+                let found = inputs::fill_in((index, input), source, data, &mut self.files)?;
+                self.inputs.insert(index, found);
+            }
+        }
         for (index, variable) in run.env.iter().enumerate() {
             let Some((_, key)) = reference(variable).filter(|(named, _)| named == source) else {
                 continue;
             };
-            let problem = |what| Problem {
-                reason: Reason::InputUnavailable,
-                message: format!("spec.env[{index}] ({}): {source} {what}", variable.name),
+            let problem = |what| {
+                Problem::unavailable(format!(
+                    "spec.env[{index}] ({}): {source} {what}",
+                    variable.name
+                ))
             };
             if let Some(text) = variable_text(key, data).map_err(problem)? {
                 self.count(text).map_err(problem)?;
@@ -119,17 +154,55 @@ impl Values {
         Ok(())
     }
 
+    fn take_headers(
+        &mut self,
+        run: Wanted,
+        source: &Source,
+        data: Option<&Data>,
+    ) -> Result<(), Problem> {
+        let (field, network) = run.network;
+        for (index, rule) in network.egress.iter().enumerate() {
+            for header in &rule.headers {
+                let from = header.value.secret().map(|secret| &secret.from);
+                let Some(from) = from.filter(|from| from.name == source.name) else { continue };
+                let problem = |what| {
+                    let name = &header.name;
+                    Problem::unavailable(format!(
+                        "spec.{field}.egress[{index}] ({name}): {source} {what}"
+                    ))
+                };
+                let value = header_text(&from.key, data).map_err(problem)?;
+                self.count(&value.0).map_err(problem)?;
+                self.headers.insert(from.clone(), value);
+            }
+        }
+        Ok(())
+    }
+
     /// Replaces the run's references, and drops the optional ones that found nothing.
     pub fn put_in(mut self, run: &mut ResolvedRun) -> Vec<PullSecret> {
         for (index, value) in std::mem::take(&mut self.env) {
             run.env[index].value = EnvValue::Fetched(value);
         }
         run.env.retain(|variable| reference(variable).is_none());
-        self.into_pull_secrets()
+        self.put_in_network(&mut run.network);
+        let inputs = std::mem::take(&mut run.inputs).into_iter().enumerate();
+        run.inputs = inputs
+            .flat_map(|(index, input)| self.inputs.remove(&index).unwrap_or_else(|| vec![input]))
+            .collect();
+        self.pull_secrets.into_values().collect()
     }
 
-    pub fn into_pull_secrets(self) -> Vec<PullSecret> {
-        self.pull_secrets.into_values().collect()
+    pub fn into_fetched(self, needs: &Needs) -> Fetched {
+        let mut network = needs.network.clone();
+        self.put_in_network(&mut network);
+        Fetched { pull_secrets: self.pull_secrets.into_values().collect(), network }
+    }
+
+    fn put_in_network(&self, network: &mut Network) {
+        for secret in network.secrets_mut() {
+            secret.fetched = self.headers.get(&secret.from).cloned();
+        }
     }
 
     fn count(&mut self, text: &str) -> Result<(), String> {
@@ -141,7 +214,13 @@ impl Values {
     }
 }
 
-const MISSING: &str = "does not exist in this namespace";
+pub const MISSING: &str = "does not exist in this namespace";
+
+pub fn header_text(key: &str, data: Option<&Data>) -> Result<Hidden, String> {
+    let bytes = data.ok_or(MISSING)?.get(key).ok_or_else(|| format!("has no key {key:?}"))?;
+    sandboxrun_rules::header_secret(bytes)
+        .map_err(|why| format!("has a value under {key:?} that {why}"))
+}
 
 fn variable_text<'a>(wanted: &KeyRef, data: Option<&'a Data>) -> Result<Option<&'a str>, String> {
     let key = &wanted.key;

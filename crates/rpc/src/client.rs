@@ -22,18 +22,18 @@ pub type AgentLink = Link<ToController, ToAgent>;
 /// Dials the leader, says hello and waits to be accepted, for 20 s at most.
 /// The token is sent only to the holder of the endpoint's certificate.
 pub async fn connect(endpoint: &Endpoint, hello: &Hello) -> Result<AgentLink, LinkError> {
-    timeout(HANDSHAKE_TIMEOUT * 2, handshake(endpoint, hello)).await?
+    timeout(HANDSHAKE_TIMEOUT * 2, handshake(endpoint, hello, PROTOCOL_VERSION)).await?
 }
 
-async fn handshake(endpoint: &Endpoint, hello: &Hello) -> Result<AgentLink, LinkError> {
+async fn handshake(endpoint: &Endpoint, hello: &Hello, ours: u32) -> Result<AgentLink, LinkError> {
     let connector = pinned_connector(&endpoint.certificate_pem)?;
     let tcp = TcpStream::connect(&endpoint.address).await?;
     tcp.set_nodelay(true)?;
     let name = ServerName::from(tcp.peer_addr()?.ip());
     let mut frames = frames(connector.connect(name, tcp).await?, MAX_FRAME_BYTES);
-    frames.send(encode(&Opening { version: PROTOCOL_VERSION, hello })?).await?;
+    frames.send(encode(&Opening { version: ours, hello })?).await?;
     match serde_json::from_slice(&frames.next().await.ok_or(LinkError::Closed)??)? {
-        Answer::Welcome { version: PROTOCOL_VERSION } => {
+        Answer::Welcome { version } if version == ours => {
             Ok(Link::start(frames, MAX_AGENT_FRAME_BYTES))
         }
         Answer::Welcome { version } => Err(LinkError::Version(version)),
@@ -98,5 +98,32 @@ impl ServerCertVerifier for Pinned {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Listener, Offer, Secret};
+
+    #[tokio::test]
+    async fn a_controller_takes_an_older_agent_at_its_version_and_no_newer_one() {
+        let listener = Listener::bind(([127, 0, 0, 1], 0).into()).await.unwrap();
+        let endpoint = listener.endpoint(listener.local_addr().unwrap().to_string());
+        let hello = Hello {
+            token: Secret::new(""),
+            node_name: "node".into(),
+            journal_id: "journal".into(),
+            held: Vec::new(),
+            offer: Offer::default(),
+        };
+        for (version, taken) in [(0, false), (1, true), (2, true), (PROTOCOL_VERSION + 1, false)] {
+            let (agent, heard) = tokio::join!(handshake(&endpoint, &hello, version), async {
+                let (_, applicant) = listener.accept().await.unwrap().hello().await.ok()?;
+                Some((applicant.version(), applicant.welcome().await.unwrap()))
+            });
+            assert_eq!(heard.map(|(version, _)| version), taken.then_some(version));
+            assert_eq!(matches!(agent, Err(LinkError::Refused(_))), !taken, "{version}");
+        }
     }
 }

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::LinkError;
 
-/// The largest message from the controller. It fits the largest spec with its Secrets, escaped.
+/// The largest message from the controller. It fits the largest spec with its Secrets and inputs.
 pub const MAX_FRAME_BYTES: usize = 32 << 20;
 /// The largest message from an agent, or from a stranger who claims to be one.
 pub(crate) const MAX_AGENT_FRAME_BYTES: usize = 512 << 10;

@@ -43,7 +43,7 @@
 //!
 //! | Run | Writer | Writes |
 //! | --- | --- | --- |
-//! | Not bound | controller | `Pending`, the bind, `Cancelled`, `QueueTimeout`, `InvalidSpec` |
+//! | Not bound | controller | `Pending`, the bind, `Cancelled`, `QueueTimeout`, `InvalidSpec`, `PolicyDenied` |
 //! | Bound, not held | controller | the unbind, `Cancelled`, a missing Secret or ConfigMap |
 //! | Held | agent | progress, `Running`, every result, `Cancelled`, `StartTimeout` |
 //! | Held, agent silent | controller | `NodeLost`; `StartTimeout`, well after the agent should have |
@@ -54,6 +54,7 @@ use std::time::Duration;
 use sandboxrun_crds::{ResolvedRun, SandboxRunStatus};
 use serde::{Deserialize, Serialize};
 
+use crate::{ClusterNetworks, MAX_FRAME_BYTES, RunNetwork};
 use crate::{Secret, TemplateKey, TemplateOrder, TemplateReport};
 
 /// The most image names that the controller keeps from one [`Offer`].
@@ -105,7 +106,8 @@ pub struct Grant {
     pub resource_version: String,
     pub generation: i64,
     pub status: SandboxRunStatus,
-    /// Each entry of its `env` is `Literal` or `Fetched`.
+    /// Each entry of its `env` is `Literal` or `Fetched`, each input is `Bytes` or `S3` with its
+    /// `access`, and each Secret of its network is fetched.
     pub run: ResolvedRun,
     /// Empty for a run of a template, whose order has them.
     pub pull_secrets: Vec<PullSecret>,
@@ -114,6 +116,14 @@ pub struct Grant {
     pub template: Option<TemplateOrder>,
     /// What is left of `startTimeout`, so that no two machines compare clocks.
     pub start_within: Duration,
+}
+
+impl Grant {
+    /// A message that does not fit would end the link.
+    pub fn fits_link(&self) -> bool {
+        let envelope = r#"{"grant":}"#.len();
+        serde_json::to_vec(self).is_ok_and(|json| json.len() + envelope <= MAX_FRAME_BYTES)
+    }
 }
 
 /// One of a run's `imagePullSecrets`.
@@ -142,6 +152,8 @@ pub enum ToController {
     Offer(Offer),
     HandBack(HandBack),
     Template(TemplateReport),
+    /// After each hello, for each held run that was granted egress rules and may still use them.
+    Granted(Box<RunNetwork>),
 }
 
 /// From the controller, after it has accepted the hello.
@@ -152,6 +164,9 @@ pub enum ToAgent {
     Template(Box<TemplateOrder>),
     /// Runs that were granted on it go on.
     DropTemplate(TemplateKey),
+    /// Replaces a run's network, whether or not its program has started. It follows the grant.
+    Network(Box<RunNetwork>),
+    ClusterNetworks(ClusterNetworks),
 }
 
 /// The first frame up. Its `version` can be read whatever else changes.

@@ -15,7 +15,7 @@ use tokio_rustls::server::TlsStream;
 use crate::link::{Frames, HANDSHAKE_TIMEOUT, MAX_AGENT_FRAME_BYTES, encode, frames};
 use crate::message::{Answer, Opening};
 use crate::{Endpoint, Hello, Link, LinkError, MAX_FRAME_BYTES, PROTOCOL_VERSION};
-use crate::{ToAgent, ToController};
+use crate::{OLDEST_AGENT_VERSION, ToAgent, ToController};
 
 pub type ControllerLink = Link<ToAgent, ToController>;
 
@@ -75,9 +75,9 @@ impl Incoming {
         self.tcp.set_nodelay(true)?;
         let mut frames = frames(self.acceptor.accept(self.tcp).await?, MAX_AGENT_FRAME_BYTES);
         let frame = frames.next().await.ok_or(LinkError::Closed)??;
-        let applicant = Applicant { frames };
         let Opening { version, hello: IgnoredAny } = serde_json::from_slice(&frame)?;
-        if version != PROTOCOL_VERSION {
+        let applicant = Applicant { frames, version };
+        if !(OLDEST_AGENT_VERSION..=PROTOCOL_VERSION).contains(&version) {
             let why = format!("it speaks protocol {PROTOCOL_VERSION}, and the agent {version}");
             applicant.refuse(why).await;
             return Err(LinkError::Version(version));
@@ -90,11 +90,17 @@ impl Incoming {
 /// A peer that has said hello, and waits for the answer.
 pub struct Applicant {
     frames: Frames<TlsStream<TcpStream>>,
+    version: u32,
 }
 
 impl Applicant {
+    /// The protocol that the agent speaks, and so the link's.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
     pub async fn welcome(mut self) -> Result<ControllerLink, LinkError> {
-        self.answer(&Answer::Welcome { version: PROTOCOL_VERSION }).await?;
+        self.answer(&Answer::Welcome { version: self.version }).await?;
         // The codec has one limit for both ways, and the peer is known by now.
         self.frames.codec_mut().set_max_frame_length(MAX_FRAME_BYTES);
         Ok(Link::start(self.frames, MAX_FRAME_BYTES))

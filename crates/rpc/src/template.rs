@@ -24,6 +24,7 @@ pub struct TemplateOrder {
     pub key: TemplateKey,
     pub namespace: String,
     pub name: String,
+    /// The Secrets of `prepare`'s network are fetched. A build under way follows that network.
     pub template: ResolvedTemplate,
     /// What the first node to build it found. Every other node must use the same image.
     pub image_digest: Option<String>,

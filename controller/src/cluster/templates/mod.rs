@@ -1,10 +1,13 @@
 //! Templates: which revision runs get, which nodes build it, and their shares of its pool.
 //!
 //! - `revisions`: one template, and its roll from one revision to the next.
+//! - `fetch`: the Secrets that its order needs. `builds`: what it counts for against a quota.
 //! - `shelf`: what one node has been ordered and has reported.
 //! - `rounds`: brings orders and statuses in line, a few times a second at most.
 //! - `status`: a template's status, from its nodes' reports.
 
+mod builds;
+mod fetch;
 mod revisions;
 mod rounds;
 mod shelf;
@@ -14,15 +17,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use sandboxrun_crds::{Reason, SandboxTemplateStatus};
-use sandboxrun_rpc::{PullSecret, TemplateOrder};
-use sandboxrun_rules::placement::{Demand, Explanation};
+use sandboxrun_crds::{Reason, SandboxTemplateStatus, SecretKey, TemplateReason};
+use sandboxrun_rpc::{TemplateKey, TemplateOrder};
+use sandboxrun_rules::placement::Explanation;
+use sandboxrun_rules::placement::quota::Usage;
 
+pub use self::fetch::{Fetched, Needs};
 use self::revisions::Template;
 pub use self::revisions::TemplateView;
-pub(super) use self::shelf::Shelf;
-use super::runs::Seat;
-use super::view::{ObjectId, Plan};
+pub(super) use self::shelf::{Shelf, label};
+use super::networks::secret_keys;
+use super::view::ObjectId;
 use super::{Cluster, Now, RunView, Setback, Uid};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
@@ -40,12 +45,8 @@ pub(super) struct Templates {
     used_by: HashMap<Uid, Name>,
     last_round: Instant,
     hurried: bool,
-}
-
-/// A run, resolved against the revision that it would get.
-pub(super) struct Basis {
-    pub served: Arc<TemplateOrder>,
-    pub plan: Result<Plan, String>,
+    /// Whether a round has counted the builds that were under way before this leader.
+    counted: bool,
 }
 
 /// A template's status, to be written only if the template is still at this version.
@@ -65,6 +66,7 @@ impl Templates {
             used_by: HashMap::new(),
             last_round: now.instant,
             hurried: false,
+            counted: false,
         }
     }
 
@@ -91,6 +93,27 @@ impl Templates {
         }
     }
 
+    /// The revision that a run would get, if it names a template, or why a policy refuses that
+    /// template. `None` while the run must wait for it.
+    pub fn source_for(&self, run: &RunView) -> Option<Result<Option<Arc<TemplateOrder>>, String>> {
+        let Some(name) = self.used_by.get(&run.id.uid) else { return Some(Ok(None)) };
+        let template = self.find(name)?;
+        match template.serving() {
+            Some(served) => Some(Ok(Some(served.clone()))),
+            None => template.denial().map(|why| {
+                Err(format!("spec.template: the SandboxTemplate {:?} is refused: {why}", name.1))
+            }),
+        }
+    }
+
+    /// The keys that a run's rules may name, be those its own or its template's.
+    pub fn secrets_of<'a>(&'a self, run: &'a RunView) -> BTreeSet<&'a SecretKey> {
+        let template = self.used_by.get(&run.id.uid).and_then(|name| self.find(name));
+        let specs = template.into_iter().flat_map(Template::specs);
+        let inherited = specs.flat_map(|spec| secret_keys(spec.settings.network.as_ref()));
+        run.own().into_iter().flat_map(|own| &own.secrets).chain(inherited).collect()
+    }
+
     /// Why a run has no revision to start from.
     pub fn explain_wait(&self, run: &RunView) -> Option<Explanation> {
         let name = wanted_by(run)?;
@@ -112,16 +135,20 @@ impl Templates {
 }
 
 fn wanted_by(run: &RunView) -> Option<Name> {
-    Some((run.id.namespace.clone(), run.live()?.from_template.as_ref()?.template.clone()?))
+    Some((run.id.namespace.clone(), run.own()?.spec.template.clone()?))
 }
 
 impl Cluster {
     pub(super) fn see_template(&mut self, view: TemplateView, now: Now) {
         let (uid, name) = (view.id.uid.clone(), view.name());
+        if !self.templates.counted {
+            // Nobody knows yet how much of the quota its builds have.
+            self.scheduler.reserve(&view.id.namespace, Usage::ALL);
+        }
         self.templates.by_name.insert(name, uid.clone());
         match self.templates.by_uid.get_mut(&uid) {
             Some(template) => template.view = view,
-            None => drop(self.templates.by_uid.insert(uid.clone(), Template::new(view, now))),
+            None => drop(self.templates.by_uid.insert(uid.clone(), Template::new(view))),
         }
         self.refresh_template(&uid, now);
     }
@@ -137,52 +164,45 @@ impl Cluster {
         self.templates.hurry();
     }
 
-    pub(super) fn see_pull_secrets(
+    pub(super) fn see_fetched(
         &mut self,
         uid: &Uid,
-        names: &[String],
-        found: Result<Vec<PullSecret>, Setback>,
+        needs: &Needs,
+        found: Result<Fetched, Setback>,
         now: Now,
     ) {
         if let Some(template) = self.templates.by_uid.get_mut(uid) {
-            template.take_pull_secrets(names, found, now);
+            template.fetch.take(needs, found, now);
             self.refresh_template(uid, now);
+        }
+    }
+
+    pub(super) fn judge_templates_in(&mut self, namespaces: &BTreeSet<String>, now: Now) {
+        let templates = self.templates.by_uid.iter();
+        let there = templates.filter(|(_, t)| namespaces.contains(&t.view.id.namespace));
+        let uids: Vec<_> = there.map(|(uid, _)| uid.clone()).collect();
+        uids.iter().for_each(|uid| self.refresh_template(uid, now));
+    }
+
+    /// A run has been placed on a node, which will build its template if it lacks it.
+    pub(super) fn expect_template(&mut self, node: &str, key: &TemplateKey) {
+        if let Some(link) = self.nodes.get_mut(node).and_then(|state| state.link.as_mut()) {
+            link.shelf.expect(key);
         }
     }
 
     fn refresh_template(&mut self, uid: &Uid, now: Now) {
         let Some(template) = self.templates.by_uid.get_mut(uid) else { return };
-        let before = template.serving().cloned();
+        let (served, was_denied) = (template.serving().cloned(), template.denial().is_some());
+        let policies = self.namespaces.judges(&template.view.id.namespace);
+        template.judge(policies.map_err(|why| (TemplateReason::PolicyNotReady, why.message)));
         self.actions.extend(template.refresh(now));
         let name = template.view.name();
-        if before.as_ref().map(Arc::as_ptr) != template.serving().map(Arc::as_ptr) {
+        if served.as_ref().map(Arc::as_ptr) != template.serving().map(Arc::as_ptr)
+            || was_denied != template.denial().is_some()
+        {
             self.touched.extend(self.templates.users_of(&name));
         }
         self.templates.hurry();
-    }
-
-    /// Resolves a run that has no node yet against the revision that its template serves now.
-    pub(super) fn rebase(&mut self, uid: &Uid) {
-        let Some(name) = self.templates.used_by.get(uid) else { return };
-        let Some(run) = self.runs.get_mut(uid) else { return };
-        let binding = matches!(run.seat, Seat::On { .. })
-            && (run.writing.is_some() || run.preparing || run.outdated);
-        let served = self.templates.find(name).and_then(Template::serving);
-        let had = run.basis.as_ref().map(|basis| Arc::as_ptr(&basis.served));
-        if binding || run.view.node().is_some() || had == served.map(Arc::as_ptr) {
-            return;
-        }
-        let Some(spec) = run.view.live().and_then(|live| live.from_template.as_ref()) else {
-            return;
-        };
-        run.basis = served.map(|served| {
-            let template = &served.template;
-            let plan = sandboxrun_rules::resolve(spec, Some(template)).map(|resolved| {
-                let demand = Demand::of_run_from(&resolved, &shelf::label(&served.key), template);
-                Plan::new(demand, resolved, run.view.created)
-            });
-            Basis { served: served.clone(), plan: plan.map_err(|error| error.to_string()) }
-        });
-        self.vacate(uid);
     }
 }

@@ -1,67 +1,63 @@
 //! One template. Runs get the last revision that was built until the present one is.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kube::api::DynamicObject;
-use sandboxrun_crds::{ResolvedTemplate, SandboxTemplateSpec, SandboxTemplateStatus};
-use sandboxrun_rpc::{PullSecret, TemplateKey, TemplateOrder};
+use sandboxrun_crds::{
+    ResolvedTemplate, SandboxTemplateSpec, SandboxTemplateStatus, TemplateReason,
+};
+use sandboxrun_rpc::{TemplateKey, TemplateOrder};
+use sandboxrun_rules::Policies;
+use sandboxrun_rules::placement::quota;
 use serde::Deserialize;
 
 use super::Name;
+use super::fetch::Fetch;
+use crate::cluster::networks::drop_unfetched;
 use crate::cluster::view::{ObjectId, field};
-use crate::cluster::{Action, Now, Setback};
+use crate::cluster::{Action, Now};
 
-/// Registries' tokens are rotated, and a node may need the image at any time.
-const SECRETS_REFRESH: Duration = Duration::from_secs(60);
-const SECRETS_RETRY: Duration = Duration::from_secs(5);
+/// Why a template has no revision, as its status says it.
+type Trouble = (TemplateReason, String);
 
 #[derive(Clone, Debug)]
 pub struct TemplateView {
     pub(super) id: ObjectId,
     pub(super) resource_version: String,
     pub(super) generation: i64,
-    /// Or what is wrong with the spec.
-    pub(super) resolved: Result<ResolvedTemplate, String>,
+    /// Or why it cannot be read.
+    spec: Result<Arc<SandboxTemplateSpec>, String>,
     pub(super) status: SandboxTemplateStatus,
 }
 
 pub(super) struct Template {
     pub view: TemplateView,
-    /// The spec's revision, once its pull secrets are read. It has a digest once a node built it.
+    /// The spec under its namespace's policies.
+    pub resolved: Result<ResolvedTemplate, Trouble>,
+    /// The generation and the policies that `resolved` is from.
+    judged: Option<(i64, Arc<Policies>)>,
+    /// The spec's revision, once its Secrets are read. It has a digest once a node built it.
     pub current: Option<Arc<TemplateOrder>>,
     /// What runs get until then.
     pub previous: Option<Arc<TemplateOrder>>,
-    pub secrets: Secrets,
+    /// The specs that those two came from, so that new policies can judge them.
+    current_spec: Option<Arc<SandboxTemplateSpec>>,
+    previous_spec: Option<Arc<SandboxTemplateSpec>>,
+    pub fetch: Fetch,
     /// The message of the status that it should have.
     pub summary: String,
     pub last_write: Option<Instant>,
 }
 
-pub(super) struct Secrets {
-    names: Vec<String>,
-    /// `None` until the first read ends.
-    pub found: Option<Result<Vec<PullSecret>, String>>,
-    /// `None` while a read is under way.
-    next_read: Option<Instant>,
-}
-
 impl TemplateView {
     pub fn of(DynamicObject { metadata, data, .. }: DynamicObject) -> Self {
-        let resolved = SandboxTemplateSpec::deserialize(&data["spec"])
-            .map_err(|error| format!("spec: {error}"))
-            .and_then(|spec| {
-                sandboxrun_rules::resolve_template(&spec).map_err(|error| error.to_string())
-            });
+        let spec = SandboxTemplateSpec::deserialize(&data["spec"]);
         Self {
-            id: ObjectId {
-                namespace: metadata.namespace.unwrap_or_default(),
-                name: metadata.name.unwrap_or_default(),
-                uid: metadata.uid.unwrap_or_default(),
-            },
+            id: ObjectId::of(&metadata),
             resource_version: metadata.resource_version.unwrap_or_default(),
             generation: metadata.generation.unwrap_or_default(),
-            resolved,
+            spec: spec.map(Arc::new).map_err(|error| format!("spec: {error}")),
             status: field(&data, "status"),
         }
     }
@@ -71,18 +67,36 @@ impl TemplateView {
     }
 }
 
+fn resolve(spec: &SandboxTemplateSpec, policies: &Policies) -> Result<ResolvedTemplate, Trouble> {
+    let template = sandboxrun_rules::resolve_template(spec, policies)
+        .map_err(|refusal| (refusal.template_reason(), refusal.to_string()))?;
+    quota::check_build(&template, &policies.quota())
+        .map_err(|why| (TemplateReason::PolicyDenied, why))?;
+    Ok(template)
+}
+
+/// With no header from a Secret, as for a revision whose Secrets are no longer read.
+fn without_secrets(mut template: ResolvedTemplate) -> ResolvedTemplate {
+    if let Some(prepare) = &mut template.prepare {
+        prepare.network.secrets_mut().for_each(|secret| secret.fetched = None);
+        drop_unfetched(&mut prepare.network);
+    }
+    template
+}
+
 impl Template {
-    pub fn new(view: TemplateView, now: Now) -> Self {
+    pub fn new(view: TemplateView) -> Self {
+        let summary = "it has not been built yet".to_owned();
         Self {
             view,
+            resolved: Err((TemplateReason::Preparing, summary.clone())),
+            judged: None,
             current: None,
             previous: None,
-            secrets: Secrets {
-                names: Vec::new(),
-                found: Some(Ok(Vec::new())),
-                next_read: Some(now.instant),
-            },
-            summary: "it has not been built yet".into(),
+            current_spec: None,
+            previous_spec: None,
+            fetch: Fetch::default(),
+            summary,
             last_write: None,
         }
     }
@@ -93,16 +107,57 @@ impl Template {
         built.or(self.previous.as_ref())
     }
 
-    /// Follows the spec and the pull secrets, and asks for those when they are due.
+    pub fn orders(&self) -> impl Iterator<Item = &Arc<TemplateOrder>> {
+        self.previous.iter().chain(&self.current)
+    }
+
+    /// The present spec, and the one that runs get meanwhile.
+    pub fn specs(&self) -> impl Iterator<Item = &SandboxTemplateSpec> {
+        self.view.spec.iter().chain(&self.previous_spec).map(AsRef::as_ref)
+    }
+
+    pub fn denial(&self) -> Option<&str> {
+        match &self.resolved {
+            Err((TemplateReason::PolicyDenied, why)) => Some(why),
+            _ => None,
+        }
+    }
+
+    /// Resolves the spec again if it or its policies have changed.
+    pub fn judge(&mut self, policies: Result<&Arc<Policies>, Trouble>) {
+        let generation = self.view.generation;
+        let is_known = |new| {
+            (self.judged.as_ref())
+                .is_some_and(|(at, old)| *at == generation && Arc::ptr_eq(old, new))
+        };
+        if policies.as_ref().is_ok_and(|policies| is_known(policies)) {
+            return;
+        }
+        self.judged = policies.as_ref().ok().map(|policies| (generation, Arc::clone(policies)));
+        self.resolved = policies.and_then(|policies| match &self.view.spec {
+            Ok(spec) => resolve(spec, policies),
+            Err(problem) => Err((TemplateReason::InvalidSpec, problem.clone())),
+        });
+        self.judge_previous();
+    }
+
+    /// Follows the spec and its Secrets, and asks for those when they are due.
     pub fn refresh(&mut self, now: Now) -> Option<Action> {
-        let read = self.read_pull_secrets(now);
+        let built = self.view.status.revision.as_deref();
+        let due = self.resolved.as_ref().ok().and_then(|spec| self.fetch.due(spec, built, now));
         let order = self.order();
         if self.current.as_ref().map(Arc::as_ref) != order.as_ref() {
-            self.previous = self.serving().cloned();
-            self.current = order.map(Arc::new);
+            let old = std::mem::replace(&mut self.current, order.map(Arc::new));
+            if old.as_ref().is_some_and(|old| old.image_digest.is_some()) {
+                (self.previous, self.previous_spec) = (old, self.current_spec.take());
+            }
             self.retire_previous();
+            self.judge_previous();
         }
-        read
+        self.current_spec = self.view.spec.clone().ok().filter(|_| self.current.is_some());
+        let policies = self.judged.as_ref().map(|(_, policies)| policies.clone());
+        let confirm = policies.filter(|_| !self.fetch.is_good());
+        due.map(|needs| Action::Fetch { template: self.view.id.clone(), needs, confirm })
     }
 
     /// A node has built the present revision, from the image with this digest.
@@ -117,14 +172,30 @@ impl Template {
 
     fn retire_previous(&mut self) {
         if self.current.as_ref().is_some_and(|current| current.image_digest.is_some()) {
-            self.previous = None;
+            (self.previous, self.previous_spec) = (None, None);
         }
     }
 
+    /// The old revision serves only for as long as the policies would still build it.
+    fn judge_previous(&mut self) {
+        let Some(old) = self.previous.take() else { return };
+        let grounds = self.previous_spec.as_ref().zip(self.judged.as_ref());
+        let allowed = grounds.and_then(|(spec, (_, policies))| resolve(spec, policies).ok());
+        let same = allowed.filter(|template| template.revision == old.key.revision);
+        self.previous = same.map(without_secrets).map(|template| match template == old.template {
+            true => old,
+            false => Arc::new(TemplateOrder { template, ..TemplateOrder::clone(&old) }),
+        });
+        self.previous_spec.take_if(|_| self.previous.is_none());
+    }
+
     fn order(&self) -> Option<TemplateOrder> {
-        let TemplateView { id, resolved, status, .. } = &self.view;
-        let template = resolved.as_ref().ok()?;
-        let pull_secrets = self.secrets.found.as_ref()?.as_ref().ok()?.clone();
+        let TemplateView { id, status, .. } = &self.view;
+        let mut template = self.resolved.as_ref().ok()?.clone();
+        let fetched = self.fetch.found.as_ref()?.as_ref().ok()?;
+        if let Some(prepare) = &mut template.prepare {
+            prepare.network.egress.clone_from(&fetched.network.egress);
+        }
         let key = TemplateKey { uid: id.uid.clone(), revision: template.revision.clone() };
         // The status carries the digest from one leader to the next.
         let stored =
@@ -135,41 +206,9 @@ impl Template {
             key,
             namespace: id.namespace.clone(),
             name: id.name.clone(),
-            template: template.clone(),
-            pull_secrets,
+            template,
+            pull_secrets: fetched.pull_secrets.clone(),
             pool: 0,
         })
-    }
-
-    fn read_pull_secrets(&mut self, now: Now) -> Option<Action> {
-        let names = &self.view.resolved.as_ref().ok()?.defaults.image_pull_secrets;
-        if *names != self.secrets.names {
-            let found = names.is_empty().then(|| Ok(Vec::new()));
-            self.secrets = Secrets { names: names.clone(), found, next_read: Some(now.instant) };
-        }
-        self.secrets.next_read.take_if(|at| *at <= now.instant && !names.is_empty())?;
-        let ObjectId { uid, namespace, .. } = self.view.id.clone();
-        Some(Action::ReadPullSecrets { uid, namespace, names: names.clone() })
-    }
-
-    pub fn take_pull_secrets(
-        &mut self,
-        names: &[String],
-        found: Result<Vec<PullSecret>, Setback>,
-        now: Now,
-    ) {
-        let secrets = &mut self.secrets;
-        if secrets.names != names {
-            return;
-        }
-        secrets.next_read =
-            Some(now.instant + if found.is_ok() { SECRETS_REFRESH } else { SECRETS_RETRY });
-        match found {
-            Ok(found) => secrets.found = Some(Ok(found)),
-            // The API server's trouble says nothing about the Secret.
-            Err(Setback::Requeue(_)) if matches!(secrets.found, Some(Ok(_))) => {}
-            Err(Setback::Requeue(problem)) => secrets.found = Some(Err(problem)),
-            Err(Setback::Fail(outcome)) => secrets.found = Some(Err(outcome.message)),
-        }
     }
 }

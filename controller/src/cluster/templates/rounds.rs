@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use sandboxrun_crds::{Bytes, Resources};
 use sandboxrun_rpc::{TemplateKey, TemplateOrder, TemplateState, ToAgent};
-use sandboxrun_rules::placement::{self, Demand, PoolHost};
+use sandboxrun_rules::placement::{self, Demand, Explanation, PoolHost, quota};
 
 use super::TemplateWrite;
 use super::shelf::{Item, Shelf};
-use super::status::{self, Sighting};
+use super::status::{self, Hindrance, Sighting};
 use crate::cluster::decide::SETTLING;
 use crate::cluster::{Action, Cluster, Now, Uid};
 
@@ -33,6 +33,10 @@ struct Round {
     wanted: BTreeSet<TemplateKey>,
     changed_nodes: BTreeSet<String>,
     writes: usize,
+    /// By template: the size that its quota leaves its pool, where that is less than it asks.
+    short_pools: HashMap<Uid, u32>,
+    /// The revisions with a build that waits for its quota.
+    waiting: HashMap<TemplateKey, Explanation>,
 }
 
 impl Cluster {
@@ -50,6 +54,8 @@ impl Cluster {
         let uids: Vec<_> = self.templates.by_uid.keys().cloned().collect();
         uids.iter().for_each(|uid| self.refresh_template(uid, now));
         self.templates.hurried = false;
+        self.count_builds(now);
+        round.short_pools = self.short_pools();
         for uid in &uids {
             self.pin_first_build(uid);
             let revisions =
@@ -119,7 +125,9 @@ impl Cluster {
         let built = holders.values().any(|state| matches!(state, TemplateState::Ready { .. }));
         if built && served.image_digest.is_some() {
             let vm = placement::charged_memory(template.defaults.limits.memory);
-            let spread = placement::spread(template.pool_size, vm, &hosts).into_iter().zip(&names);
+            let allowed = round.short_pools.get(&key.uid).copied().unwrap_or(u32::MAX);
+            let size = template.pool_size.min(allowed);
+            let spread = placement::spread(size, vm, &hosts).into_iter().zip(&names);
             shares.extend(
                 spread
                     .filter(|(share, _)| *share > 0)
@@ -145,9 +153,17 @@ impl Cluster {
         let (key, template) = (&served.key, &served.template);
         round.wanted.insert(key.clone());
         for (node, share) in self.shares(served, round, now) {
+            if let Err(why) = self.admit_build(served, &node) {
+                round.waiting.insert(key.clone(), why);
+                round.changed_nodes.insert(node);
+                continue;
+            }
             let Some(link) = self.nodes.get_mut(&node).and_then(|state| state.link.as_mut()) else {
                 continue;
             };
+            if link.outdated && placement::build_needs_current_agent(template) {
+                continue;
+            }
             if let Some(message) = link.shelf.order(served, share) {
                 self.actions.push(Action::Send { link: link.id, message });
                 round.changed_nodes.insert(node.clone());
@@ -187,9 +203,16 @@ impl Cluster {
         };
         let (current, serving) =
             (sightings(template.current.as_ref()), sightings(template.serving()));
+        let waiting = template.current.as_ref().and_then(|order| round.waiting.get(&order.key));
+        let policies = self.namespaces.selected(&template.view.id.namespace);
+        let short_pool = (round.short_pools.get(uid).zip(policies))
+            .map(|(size, policies)| quota::explain_short_pool(*size, &policies.quota()));
         let no_node =
             |resolved: &_| self.scheduler.explain_template(&Demand::of_template(resolved));
-        let status = status::of(template, &current, &serving, no_node, now.wall);
+        let hindrance = Hindrance { waiting, short_pool, no_node };
+        let Some(status) = status::of(template, &current, &serving, hindrance, now.wall) else {
+            return;
+        };
 
         let Some(template) = self.templates.by_uid.get_mut(uid) else { return };
         let (view, name) = (&template.view, template.view.name());

@@ -25,10 +25,12 @@ pub(super) struct Item {
     /// With the node's share of the pool.
     ordered: Option<(Arc<TemplateOrder>, u32)>,
     report: Option<TemplateReport>,
+    /// The node has begun to build it again by itself, and no quota has admitted that yet.
+    pub unadmitted: bool,
 }
 
 /// A revision's name in the scheduler.
-pub(super) fn label(TemplateKey { uid, revision }: &TemplateKey) -> String {
+pub(in crate::cluster) fn label(TemplateKey { uid, revision }: &TemplateKey) -> String {
     format!("{uid}/{revision}")
 }
 
@@ -44,6 +46,9 @@ impl Shelf {
         }
         if self.items.len() < MAX_REPORTED || self.items.contains_key(&report.key) {
             let item = self.items.entry(report.key.clone()).or_default();
+            let was_idle = *item.state() != TemplateState::Building;
+            item.unadmitted =
+                report.state == TemplateState::Building && (was_idle || item.unadmitted);
             item.report = Some(report);
         }
     }

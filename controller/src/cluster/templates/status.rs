@@ -14,26 +14,44 @@ pub(super) struct Sighting {
     pub warm: u32,
 }
 
-/// `current` is of the spec's revision, and `serving` of the one that runs get.
+/// What keeps a template from having all that it asks.
+pub(super) struct Hindrance<'a, F> {
+    /// Why a build waits for its quota, if one does.
+    pub waiting: Option<&'a Explanation>,
+    /// Why the pool is smaller than its size.
+    pub short_pool: Option<String>,
+    /// Asked only if no node has the template.
+    pub no_node: F,
+}
+
+/// `current` is of the spec's revision, and `serving` of the one that runs get. There is no status
+/// until the first fetch has ended.
 pub(super) fn of(
     template: &Template,
     current: &[Sighting],
     serving: &[Sighting],
-    no_node: impl FnOnce(&ResolvedTemplate) -> Explanation,
+    hindrance: Hindrance<impl FnOnce(&ResolvedTemplate) -> Explanation>,
     now: Timestamp,
-) -> SandboxTemplateStatus {
-    let (reason, mut message, log) = match (&template.view.resolved, &template.secrets.found) {
-        (Err(problem), _) => (TemplateReason::InvalidSpec, problem.clone(), ""),
-        (_, Some(Err(problem))) => (TemplateReason::ImagePullFailed, problem.clone(), ""),
-        (_, None) => (TemplateReason::Preparing, "reading its pull secrets".to_owned(), ""),
+) -> Option<SandboxTemplateStatus> {
+    let Hindrance { waiting, short_pool, no_node } = hindrance;
+    let (reason, mut message, log) = match (&template.resolved, &template.fetch.found) {
+        (Err((reason, problem)), _) | (_, Some(Err((reason, problem)))) => {
+            (*reason, problem.clone(), "")
+        }
+        (_, None) => return None,
         (Ok(resolved), Some(Ok(_))) => progress(current).unwrap_or_else(|| {
-            let Explanation { reason, message } = no_node(resolved);
+            let Explanation { reason, message } =
+                waiting.cloned().unwrap_or_else(|| no_node(resolved));
             match reason {
                 Reason::InsufficientCapacity => (TemplateReason::InsufficientCapacity, message, ""),
+                Reason::QuotaExceeded => (TemplateReason::QuotaExceeded, message, ""),
                 _ => (TemplateReason::NoKvmNodes, message, ""),
             }
         }),
     };
+    if reason == TemplateReason::Prepared && message.is_empty() {
+        message = short_pool.or(waiting.map(|why| why.message.clone())).unwrap_or_default();
+    }
     if template.previous.is_some() {
         message =
             format!("{}. Runs get the previous revision meanwhile.", message.trim_end_matches('.'));
@@ -46,7 +64,7 @@ pub(super) fn of(
         observed_generation: Some(template.view.generation),
         ..template.view.status.clone()
     };
-    status.enter(reason, &message, log, now)
+    Some(status.enter(reason, &message, log, now))
 }
 
 /// The best news from any node, but a fault of the spec goes before a build that is under way.

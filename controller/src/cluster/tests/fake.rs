@@ -1,19 +1,19 @@
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use sandboxrun_crds::names::{CONTROLLER_LEASE, KVM_LABEL, node_lease};
-use sandboxrun_crds::{Outcome, Reason, SandboxRun, SandboxRunStatus};
+use sandboxrun_crds::{Hidden, Outcome, Reason, SandboxRun, SandboxRunStatus};
 use sandboxrun_rpc::{
-    Grant, GrantId, HandBack, Hello, Offer, Secret, TemplateKey, TemplateOrder, ToAgent,
-    ToController,
+    Grant, HandBack, Hello, Offer, PROTOCOL_VERSION, RunNetwork, Secret, ToController,
 };
 use sandboxrun_rules::placement::Node;
 use serde_json::{Value, json};
 
+use super::fake_parts::{FakeAgent, named};
 use crate::cluster::*;
 
-/// A run's UID is its name.
+/// A run's UID is its name. It is in the namespace "home", unless that is NAMESPACE/NAME.
 pub struct FakeWorld {
     pub now: Now,
     pub cluster: Cluster,
@@ -29,18 +29,12 @@ pub struct FakeWorld {
     pub history: Vec<String>,
     pub other_actions: Vec<Action>,
     pub leader_renews: bool,
-}
-
-#[derive(Default)]
-pub struct FakeAgent {
-    pub cores: u64,
-    pub journal: String,
-    pub link: Option<LinkId>,
-    pub inbox: VecDeque<Box<Grant>>,
-    pub held: BTreeMap<String, GrantId>,
-    pub started: BTreeSet<String>,
-    pub silent: bool,
-    pub orders: BTreeMap<TemplateKey, TemplateOrder>,
+    /// The watch events that a new leader lists, besides those of runs, templates and nodes.
+    pub policies: BTreeMap<String, Value>,
+    pub namespaces: BTreeMap<String, Labels>,
+    /// The value of every key of each Secret, in any namespace.
+    pub secrets: BTreeMap<String, String>,
+    pub secret_reads: usize,
 }
 
 impl FakeWorld {
@@ -66,6 +60,10 @@ impl FakeWorld {
             history: Vec::new(),
             other_actions: Vec::new(),
             leader_renews: true,
+            policies: BTreeMap::new(),
+            namespaces: ["home", "other"].map(|name| (name.into(), named(name))).into(),
+            secrets: BTreeMap::new(),
+            secret_reads: 0,
         };
         world.new_leader();
         world.node_names().iter().for_each(|node| world.connect(node));
@@ -94,9 +92,13 @@ impl FakeWorld {
             let node = Some(Node { labels, ready: true, ..Node::default() });
             self.watch.push_back(Input::Node { name: name.clone(), node });
         }
-        self.watch.extend(
-            [Watched::Runs, Watched::Templates, Watched::Nodes, Watched::Leases].map(Input::Listed),
-        );
+        for (name, labels) in self.namespaces.clone() {
+            self.watch.push_back(Input::Namespace { name, labels: Some(labels) });
+        }
+        for (name, spec) in self.policies.clone() {
+            self.set_policy(&name, spec);
+        }
+        self.watch.extend(Watched::ALL.map(Input::Listed));
         late
     }
 
@@ -111,18 +113,25 @@ impl FakeWorld {
                 Action::Write(write) => self.writes.push_back(write),
                 Action::Send { link, message } => {
                     if let Some(agent) = self.agents.values_mut().find(|a| a.link == Some(link)) {
-                        match message {
-                            ToAgent::Grant(grant) => agent.inbox.push_back(grant),
-                            ToAgent::Template(order) => {
-                                drop(agent.orders.insert(order.key.clone(), *order))
-                            }
-                            ToAgent::DropTemplate(key) => drop(agent.orders.remove(&key)),
-                        }
+                        agent.hear(message);
                     }
                 }
                 Action::WriteTemplate(write) => {
                     self.history.push(format!("{}:status", write.template.name));
                     self.edit(&write.template.uid, |object| object["status"] = json!(write.status));
+                }
+                Action::Fetch { template, needs, .. } if needs.pull_secrets.is_empty() => {
+                    let found = self.fetch(needs.network.clone());
+                    let found = found.map(|network| Fetched { network, ..Fetched::default() });
+                    self.watch.push_back(Input::Fetched { uid: template.uid, needs, found });
+                }
+                Action::ReadSecret(read) => {
+                    self.secret_reads += 1;
+                    let value = |key: &String| {
+                        Some((key.clone(), Hidden(self.secrets.get(&read.name)?.clone())))
+                    };
+                    let values = Some(read.keys.iter().filter_map(value).collect());
+                    self.watch.push_back(Input::Secret { read, values });
                 }
                 other => self.other_actions.push(other),
             }
@@ -148,12 +157,15 @@ impl FakeWorld {
                 ..Offer::default()
             },
         };
-        Input::Hello { link, hello }
+        Input::Hello { link, version: if agent.outdated { 1 } else { PROTOCOL_VERSION }, hello }
     }
 
     pub fn connect(&mut self, node: &str) {
         let hello = self.dial(node);
         self.tell(hello);
+        for (uid, (granted, _)) in self.agent(node).networks.clone() {
+            self.say(node, ToController::Granted(Box::new(RunNetwork::granted(uid, &granted))));
+        }
     }
 
     pub fn say(&mut self, node: &str, message: ToController) {
@@ -171,7 +183,7 @@ impl FakeWorld {
     }
 
     pub fn create(&mut self, run: &str, mut spec: Value) {
-        if spec["template"].is_null() {
+        if spec["template"].is_null() && spec["image"].is_null() {
             spec["image"] = "python".into();
         }
         self.create_object("SandboxRun", run, spec);
@@ -179,8 +191,8 @@ impl FakeWorld {
 
     pub fn create_object(&mut self, kind: &str, run: &str, spec: Value) {
         let created = Time(self.now.wall);
-        let metadata =
-            json!({"name": run, "uid": run, "generation": 1, "creationTimestamp": created});
+        let namespace = run.split_once('/').map_or("home", |(namespace, _)| namespace);
+        let metadata = json!({"namespace": namespace, "name": run, "uid": run, "generation": 1, "creationTimestamp": created});
         self.stored.insert(run.into(), json!({"apiVersion": "sandboxrun.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec}));
         self.edit(run, |_| {});
     }
@@ -227,7 +239,7 @@ impl FakeWorld {
             return Written::Outdated;
         }
         let what = match &write.change {
-            Change::Bind(status, ..) | Change::Status(status) => {
+            Change::Bind(status, ..) | Change::Deny(status, _) | Change::Status(status) => {
                 assert!(!self.status(run).phase.is_final(), "a final status was replaced");
                 self.edit(run, |object| object["status"] = json!(status));
                 status.reason.unwrap().to_string()
@@ -247,8 +259,12 @@ impl FakeWorld {
 
     pub fn answer(&mut self, write: Write) {
         let (written, uid) = (self.store(&write), write.run.uid);
-        if let (Written::Stored, Change::Bind(status, id, order)) = (written, write.change) {
+        if let (Written::Stored, Change::Bind(status, id, grounds)) = (written, write.change) {
             let object: SandboxRun = serde_json::from_value(self.stored[&uid].clone()).unwrap();
+            let template = grounds.served.as_ref().map(|order| &order.template);
+            let mut run =
+                sandboxrun_rules::resolve(&object.spec, template, &grounds.policies).unwrap();
+            run.network = self.fetch(run.network).unwrap();
             self.preparing.push_back(Box::new(Grant {
                 id,
                 namespace: String::new(),
@@ -257,13 +273,9 @@ impl FakeWorld {
                 resource_version: self.version.to_string(),
                 generation: 1,
                 status: *status,
-                run: sandboxrun_rules::resolve(
-                    &object.spec,
-                    order.as_ref().map(|order| &order.template),
-                )
-                .unwrap(),
+                run,
                 pull_secrets: Vec::new(),
-                template: order.as_deref().cloned(),
+                template: grounds.served.as_deref().cloned(),
                 start_within: Duration::MAX,
             }));
         }

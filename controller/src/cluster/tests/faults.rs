@@ -11,6 +11,8 @@ use serde_json::json;
 use super::fake::FakeWorld;
 use crate::cluster::{Input, Write, Written};
 
+const QUOTA: usize = 3;
+
 #[derive(Clone, Copy, Debug)]
 enum Happening {
     Create,
@@ -153,12 +155,18 @@ proptest! {
     })]
 
     #[test]
-    fn every_run_ends_none_starts_twice_and_nothing_leaks(
+    fn every_run_ends_none_starts_twice_the_quota_holds_and_nothing_leaks(
         story in prop::collection::vec((happening(), any::<Index>()), 0..600),
     ) {
-        let world = FakeWorld::new(&[2, 3]);
+        let mut world = FakeWorld::new(&[2, 3]);
+        world.set_policy("p", json!({"quota": {"concurrent": QUOTA}}));
         let mut trial = Trial { world, created: 0, late_writes: vec![], hellos: vec![], starts: [].into() };
-        story.into_iter().for_each(|(happening, index)| trial.apply(happening, index));
+        for (happening, index) in story {
+            trial.apply(happening, index);
+            let held = trial.world.held().into_iter();
+            let live = held.filter(|run| trial.world.stored.contains_key(run));
+            prop_assert!(live.count() <= QUOTA, "{:?}", trial.world.history);
+        }
         trial.recover();
 
         let Trial { world, starts, .. } = trial;
@@ -170,6 +178,7 @@ proptest! {
         }
         let cluster = &world.cluster;
         prop_assert_eq!((cluster.urgent.writing, cluster.background.writing), (0, 0));
+        prop_assert_eq!(cluster.scheduler.usage("home"), Default::default());
         for (name, node) in &cluster.nodes {
             prop_assert!(node.runs.is_empty());
             prop_assert_eq!(cluster.scheduler.used(name), Resources::default());

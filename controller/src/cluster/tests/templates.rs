@@ -5,9 +5,9 @@ use sandboxrun_rpc::{PullSecret, Secret, TemplateReport, TemplateState, ToContro
 use serde_json::{Value, json};
 
 use super::fake::FakeWorld;
-use crate::cluster::{Input, Setback};
+use crate::cluster::{Action, Fetched, Input, Setback};
 
-fn with_template(nodes: &[u64], pool: u32) -> FakeWorld {
+pub fn with_template(nodes: &[u64], pool: u32) -> FakeWorld {
     let mut world = FakeWorld::new(nodes);
     let spec = json!({"image": "python", "prepare": "first", "pool": {"size": pool}});
     world.create_object("SandboxTemplate", "t", spec);
@@ -15,11 +15,11 @@ fn with_template(nodes: &[u64], pool: u32) -> FakeWorld {
     world
 }
 
-fn ready(digest: &str) -> TemplateState {
+pub fn ready(digest: &str) -> TemplateState {
     TemplateState::Ready { image_digest: digest.into() }
 }
 
-fn failed(retrying: bool) -> TemplateState {
+pub fn failed(retrying: bool) -> TemplateState {
     let reason =
         if retrying { TemplateReason::InternalError } else { TemplateReason::PrepareFailed };
     TemplateState::Failed {
@@ -31,14 +31,14 @@ fn failed(retrying: bool) -> TemplateState {
 }
 
 /// The node reports on its newest order.
-fn report(world: &mut FakeWorld, node: &str, state: TemplateState, warm: u32) {
+pub fn report(world: &mut FakeWorld, node: &str, state: TemplateState, warm: u32) {
     let orders = world.agent(node).orders.values();
     let key = orders.min_by_key(|order| order.image_digest.is_some()).unwrap().key.clone();
     world.say(node, ToController::Template(TemplateReport { key, state, warm }));
 }
 
 /// Each node builds what it is ordered, and fills its share.
-fn build_all(world: &mut FakeWorld) {
+pub fn build_all(world: &mut FakeWorld) {
     for _ in 0..3 {
         for node in world.node_names() {
             for (key, order) in world.agent(&node).orders.clone() {
@@ -53,7 +53,7 @@ fn build_all(world: &mut FakeWorld) {
     }
 }
 
-fn shares(world: &FakeWorld) -> Vec<Vec<u32>> {
+pub fn shares(world: &FakeWorld) -> Vec<Vec<u32>> {
     world
         .agents
         .values()
@@ -61,11 +61,11 @@ fn shares(world: &FakeWorld) -> Vec<Vec<u32>> {
         .collect()
 }
 
-fn status(world: &FakeWorld) -> &Value {
+pub fn status(world: &FakeWorld) -> &Value {
     &world.stored["t"]["status"]
 }
 
-fn holds(world: &FakeWorld, condition: &str) -> bool {
+pub fn holds(world: &FakeWorld, condition: &str) -> bool {
     let mut conditions = status(world)["conditions"].as_array().unwrap().iter();
     conditions.any(|found| found["type"] == condition && found["status"] == "True")
 }
@@ -218,8 +218,10 @@ fn an_order_waits_for_its_pull_secrets_and_follows_them() {
     let spec = json!({"image": "python", "imagePullSecrets": [{"name": "s"}]});
     world.create_object("SandboxTemplate", "t", spec);
     world.settle();
-    let mut read = |found| {
-        world.tell(Input::PullSecrets { uid: "t".into(), names: vec!["s".into()], found });
+    let Some(Action::Fetch { needs, .. }) = world.other_actions.pop() else { panic!("no read") };
+    let mut read = |found: Result<_, _>| {
+        let found = found.map(|pull_secrets| Fetched { pull_secrets, ..Fetched::default() });
+        world.tell(Input::Fetched { uid: "t".into(), needs: needs.clone(), found });
         world.pass(2);
         let sent = world.agent("n0").orders.values().next().map(|order| order.pull_secrets.clone());
         (sent, status(&world)["message"].to_string())

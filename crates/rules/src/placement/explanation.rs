@@ -13,11 +13,12 @@ pub struct Explanation {
     pub message: String,
 }
 
+/// Also says whether a node would do, if it had room.
 pub(super) fn explain<'a>(
     subject: &str,
     demand: &Demand,
     nodes: impl Iterator<Item = (&'a Node, Option<&'a Agent>)>,
-) -> Explanation {
+) -> (Explanation, bool) {
     let mut counts = BTreeMap::<Obstacle, usize>::new();
     for (node, agent) in nodes {
         *counts.entry(demand.check(node, agent).err().unwrap_or(Obstacle::Full)).or_default() += 1;
@@ -36,6 +37,9 @@ pub(super) fn explain<'a>(
         None | Some(Obstacle::NoKvm | Obstacle::NoAgent | Obstacle::NotAccepting) => {
             (Reason::NoKvmNodes, "`kubectl sandbox doctor` says what to fix".to_owned())
         }
+        Some(Obstacle::OutdatedAgent) => {
+            (Reason::NoKvmNodes, format!("The {subject} waits for an agent to be upgraded"))
+        }
         Some(Obstacle::TemplateFailed) => {
             (Reason::TemplateNotReady, "The template's status says why".to_owned())
         }
@@ -50,10 +54,8 @@ pub(super) fn explain<'a>(
     let parts: Vec<_> =
         counts.iter().map(|(why, count)| format!("{count} {}", words(why))).collect();
     let detail = if total == 0 { "the cluster has none".to_owned() } else { parts.join(", ") };
-    Explanation {
-        reason,
-        message: format!("0/{total} nodes can take the {subject}: {detail}. {advice}."),
-    }
+    let message = format!("0/{total} nodes can take the {subject}: {detail}. {advice}.");
+    (Explanation { reason, message }, counts.contains_key(&Obstacle::Full))
 }
 
 fn words(obstacle: &Obstacle) -> String {
@@ -68,6 +70,7 @@ fn words(obstacle: &Obstacle) -> String {
         }
         Obstacle::NoAgent => "with no agent connected".into(),
         Obstacle::NotAccepting => "with an agent that is not taking runs".into(),
+        Obstacle::OutdatedAgent => "with an agent too old for network, inputs or retention".into(),
         Obstacle::TooSmall => "too small".into(),
         Obstacle::TemplateFailed => "where the template failed to build".into(),
         Obstacle::Full => "full or held for runs ahead of it".into(),

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use sandboxrun_crds::names::KVM_LABEL;
 use sandboxrun_crds::{Bytes, Millicores, ResolvedRun, ResolvedTemplate, Resources};
 
+use super::quota::Usage;
+
 const SOFT_EFFECT: &str = "PreferNoSchedule";
 
 /// What the API server says of a node.
@@ -27,6 +29,8 @@ pub struct Taint {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Agent {
     pub accepting: bool,
+    /// It would ignore a run's network, inputs and retention.
+    pub outdated: bool,
     pub capacity: Resources,
     /// Cached images by full name, such as `docker.io/library/python:latest`.
     pub images: BTreeSet<String>,
@@ -57,6 +61,8 @@ pub(super) enum Start {
 pub struct Demand {
     cpu: Millicores,
     memory: Bytes,
+    usage: Usage,
+    needs_current_agent: bool,
     node_selector: BTreeMap<String, String>,
     tolerations: Vec<Toleration>,
     template: Option<TemplateNeed>,
@@ -68,6 +74,7 @@ struct TemplateNeed {
     name: String,
     build_cpu: Millicores,
     build_memory: Bytes,
+    build_usage: Usage,
     fits_pool: bool,
 }
 
@@ -90,6 +97,7 @@ pub(super) enum Obstacle<'a> {
     Taint(&'a Taint),
     NoAgent,
     NotAccepting,
+    OutdatedAgent,
     TooSmall,
     TemplateFailed,
     Full,
@@ -121,31 +129,39 @@ impl From<&k8s_openapi::api::core::v1::Node> for Node {
 
 impl Demand {
     pub fn of(run: &ResolvedRun) -> Self {
-        Self::new(super::charge(&run.limits), &run.node_selector, &run.tolerations)
+        Self::new(run, super::charge(run), Usage::of(run), super::needs_current_agent(run))
     }
 
     /// The demand of a run of `template`, which agents list under `name`.
     pub fn of_run_from(run: &ResolvedRun, name: &str, template: &ResolvedTemplate) -> Self {
-        let Resources { cpu: build_cpu, memory: build_memory } = super::build_charge(template);
-        let fits_pool = super::same_machine(&run.limits, &template.defaults.limits);
-        let template =
-            Some(TemplateNeed { name: name.to_owned(), build_cpu, build_memory, fits_pool });
-        Self { template, ..Self::of(run) }
+        let (own, build) = (Self::of(run), Self::of_template(template));
+        let same_machine = super::same_machine(&run.limits, &template.defaults.limits);
+        let template = Some(TemplateNeed {
+            name: name.to_owned(),
+            build_cpu: build.cpu,
+            build_memory: build.memory,
+            build_usage: build.usage,
+            fits_pool: same_machine && run.retention.is_standard(),
+        });
+        let needs_current_agent = own.needs_current_agent || build.needs_current_agent;
+        Self { template, needs_current_agent, ..own }
     }
 
     /// What it takes to build `template` and keep its pool.
     pub fn of_template(template: &ResolvedTemplate) -> Self {
         Self::new(
+            &template.defaults,
             super::build_charge(template),
-            &template.defaults.node_selector,
-            &template.defaults.tolerations,
+            Usage::of_build(template),
+            super::build_needs_current_agent(template),
         )
     }
 
     fn new(
+        ResolvedRun { node_selector, tolerations, .. }: &ResolvedRun,
         Resources { cpu, memory }: Resources,
-        node_selector: &BTreeMap<String, String>,
-        tolerations: &[k8s_openapi::api::core::v1::Toleration],
+        usage: Usage,
+        needs_current_agent: bool,
     ) -> Self {
         let text = |field: &Option<String>| field.clone().unwrap_or_default();
         let tolerations = tolerations.iter().map(|toleration| Toleration {
@@ -154,8 +170,23 @@ impl Demand {
             value: text(&toleration.value),
             effect: text(&toleration.effect),
         });
-        let node_selector = node_selector.clone();
-        Self { cpu, memory, node_selector, tolerations: tolerations.collect(), template: None }
+        let (node_selector, tolerations) = (node_selector.clone(), tolerations.collect());
+        Self { cpu, memory, usage, needs_current_agent, node_selector, tolerations, template: None }
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// On a node that lacks the template, where the run starts once the build has ended.
+    pub(super) fn usage_with_build(&self) -> Usage {
+        self.usage.or_then(self.template.as_ref().map(|t| t.build_usage).unwrap_or_default())
+    }
+
+    /// The build that the run would cause on a node.
+    pub(super) fn build_on(&self, agent: &Agent) -> Option<Usage> {
+        let template = self.template.as_ref()?;
+        (!agent.templates.contains_key(&template.name)).then_some(template.build_usage)
     }
 
     pub fn resources(&self) -> Resources {
@@ -180,6 +211,7 @@ impl Demand {
         }
         let agent = agent.ok_or(Obstacle::NoAgent)?;
         require(agent.accepting, Obstacle::NotAccepting)?;
+        require(!(agent.outdated && self.needs_current_agent), Obstacle::OutdatedAgent)?;
         require(self.fits_beside(Resources::default(), agent.capacity), Obstacle::TooSmall)?;
         if let Some(TemplateNeed { name, build_cpu, build_memory, .. }) = &self.template {
             let can_build =
@@ -202,11 +234,12 @@ impl Demand {
         }
     }
 
-    /// Counts a warm VM as taken until the agent reports again, so that a burst spreads.
+    /// Until the agent reports again, counts a warm VM as taken, so that a burst spreads, or a
+    /// build as begun.
     pub(super) fn claim(&self, agent: &mut Agent) {
-        if let Some(template) = self.template.as_ref().filter(|template| template.fits_pool)
-            && let Some(Stock::Ready { warm }) = agent.templates.get_mut(&template.name)
-        {
+        let Some(template) = &self.template else { return };
+        let stock = agent.templates.entry(template.name.clone()).or_insert(Stock::Building);
+        if let (Stock::Ready { warm }, true) = (stock, template.fits_pool) {
             *warm = warm.saturating_sub(1);
         }
     }
@@ -215,11 +248,8 @@ impl Demand {
         used.cpu + self.cpu <= capacity.cpu && used.memory + self.memory <= capacity.memory
     }
 
-    /// The fuller of CPU and memory with this run added, in millionths of the capacity.
     pub(super) fn load_beside(&self, used: Resources, capacity: Resources) -> u128 {
-        let share = |part: u64, whole: u64| u128::from(part) * 1_000_000 / u128::from(whole.max(1));
-        let cpu = share((used.cpu + self.cpu).0, capacity.cpu.0);
-        cpu.max(share((used.memory + self.memory).0, capacity.memory.0))
+        load(Resources { cpu: used.cpu + self.cpu, memory: used.memory + self.memory }, capacity)
     }
 
     pub(super) fn untolerated<'a>(&self, node: &'a Node) -> impl Iterator<Item = &'a Taint> {
@@ -237,6 +267,12 @@ impl Toleration {
                 _ => false,
             }
     }
+}
+
+/// The fuller of CPU and memory, in millionths of the capacity.
+pub(super) fn load(used: Resources, capacity: Resources) -> u128 {
+    let share = |part: u64, whole: u64| u128::from(part) * 1_000_000 / u128::from(whole.max(1));
+    share(used.cpu.0, capacity.cpu.0).max(share(used.memory.0, capacity.memory.0))
 }
 
 /// An image's name as agents list it. A miss costs only a preference.

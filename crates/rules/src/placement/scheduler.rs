@@ -1,27 +1,36 @@
-//! The queue of waiting runs, and the ledger of what each node has been given.
+//! The queue of waiting runs, and the ledger of what each node and each namespace has been given.
 //!
-//! Runs are taken by priority, then age. One that must wait holds the suitable node that is
-//! closest to having room, so that runs behind it cannot keep that node full. One that suits no
-//! node holds nothing.
+//! Each namespace has a line, in order of priority and then age. The next run is from the line
+//! whose first run has the highest priority; among those, from the namespace that has the smallest
+//! share of the cluster; among those, from the one that has gone longest unserved.
+//!
+//! A run that its quota has no room for stops its own line, and holds nothing. One that must wait
+//! for a node holds the suitable node that is closest to having room, so that runs behind it cannot
+//! keep that node full. One that suits no node holds nothing, and stops nobody.
 //!
 //! Runs with equal demands form a class, which a pass drops whole once it has no node left. So a
-//! pass costs about nodes × (classes + runs placed), however many runs wait.
+//! pass costs about namespaces + nodes × (classes + runs placed), however many runs wait.
 
+mod accounts;
+mod line;
 mod pass;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use sandboxrun_crds::Resources;
 
+use self::line::{Line, Rank, Waiting};
 use super::explanation::{Explanation, explain};
 use super::fit::{Agent, Demand, Node, Stock, full_image_name};
+use super::quota::Account;
 
 /// A run that wants a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
+    pub namespace: String,
     pub demand: Demand,
     pub image: String,
     pub priority: i32,
@@ -31,28 +40,9 @@ pub struct Request {
 /// A run's place in the queue.
 #[derive(Clone, Debug)]
 pub struct Ticket {
+    namespace: String,
     demand: Arc<Demand>,
     rank: Rank,
-}
-
-/// The least goes first. Creation times are whole seconds, so arrival breaks ties.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    priority: Reverse<i32>,
-    created: Timestamp,
-    arrival: u64,
-}
-
-struct Waiting<K> {
-    key: K,
-    image: String,
-}
-
-struct Class<K> {
-    waiting: BTreeMap<Rank, Waiting<K>>,
-    explanation: Option<Explanation>,
-    /// The `Scheduler::layout` under which no node suited this class.
-    unplaceable_in: Option<u64>,
 }
 
 #[derive(Default)]
@@ -65,11 +55,16 @@ struct Slot {
 /// Places runs, which it knows by keys of type `K`.
 pub struct Scheduler<K> {
     slots: BTreeMap<String, Slot>,
-    classes: BTreeMap<Arc<Demand>, Class<K>>,
-    arrivals: u64,
+    /// By namespace, like `accounts`. None is empty.
+    lines: BTreeMap<String, Line<K>>,
+    accounts: HashMap<String, Account>,
+    /// Counts arrivals and placements.
+    clock: u64,
     /// Counts the changes to which nodes suit which runs.
     layout: u64,
     explained_layout: u64,
+    /// Runs whose explanation a pass has changed.
+    retold: Vec<K>,
     needs_pass: bool,
 }
 
@@ -77,10 +72,12 @@ impl<K> Default for Scheduler<K> {
     fn default() -> Self {
         Self {
             slots: BTreeMap::new(),
-            classes: BTreeMap::new(),
-            arrivals: 0,
+            lines: BTreeMap::new(),
+            accounts: HashMap::new(),
+            clock: 0,
             layout: 0,
             explained_layout: 0,
+            retold: Vec::new(),
             needs_pass: false,
         }
     }
@@ -105,7 +102,7 @@ impl<K: Clone> Scheduler<K> {
 
     /// Why no node takes a template, whose demand is `demand`.
     pub fn explain_template(&self, demand: &Demand) -> Explanation {
-        explain("template", demand, nodes(&self.slots))
+        explain("template", demand, nodes(&self.slots)).0
     }
 
     pub fn set_node(&mut self, name: &str, node: Option<Node>) {
@@ -117,9 +114,10 @@ impl<K: Clone> Scheduler<K> {
 
     pub fn set_agent(&mut self, name: &str, agent: Option<Agent>) {
         let terms = |agent: &Option<Agent>| {
-            let Agent { accepting, capacity, templates, .. } = agent.as_ref()?;
+            let Agent { accepting, outdated, capacity, templates, .. } = agent.as_ref()?;
             let failed = templates.iter().filter(|(_, stock)| **stock == Stock::Failed);
-            Some((*accepting, *capacity, failed.map(|(name, _)| name.clone()).collect::<Vec<_>>()))
+            let failed: Vec<_> = failed.map(|(name, _)| name.clone()).collect();
+            Some((*accepting, *outdated, *capacity, failed))
         };
         if self.slots.get(name).and_then(|slot| terms(&slot.agent)) != terms(&agent) {
             self.change_layout();
@@ -143,62 +141,61 @@ impl<K: Clone> Scheduler<K> {
     }
 
     pub fn enqueue(&mut self, key: K, request: &Request) -> Ticket {
-        self.arrivals += 1;
-        let priority = Reverse(request.priority);
-        let rank = Rank { priority, created: request.created, arrival: self.arrivals };
-        let known = self.classes.get_key_value(&request.demand).map(|(demand, _)| demand.clone());
-        let demand = known.unwrap_or_else(|| Arc::new(request.demand.clone()));
-        let class = self.classes.entry(demand.clone()).or_insert_with(|| Class {
-            waiting: BTreeMap::new(),
-            explanation: None,
-            unplaceable_in: None,
-        });
-        class.waiting.insert(rank, Waiting { key, image: full_image_name(&request.image) });
+        let Request { namespace, demand, image, priority, created } = request;
+        self.clock += 1;
+        let rank = Rank { priority: Reverse(*priority), created: *created, arrival: self.clock };
+        let line = self.lines.entry(namespace.clone());
+        let line = line.or_insert_with(|| Line::new(self.clock, self.layout));
+        let demand = line.insert(demand, rank, Waiting { key, image: full_image_name(image) });
         self.needs_pass = true;
-        Ticket { demand, rank }
+        Ticket { namespace: namespace.clone(), demand, rank }
     }
 
-    pub fn dequeue(&mut self, ticket: &Ticket) {
-        if let Some(class) = self.classes.get_mut(&ticket.demand) {
+    pub fn dequeue(&mut self, Ticket { namespace, demand, rank }: &Ticket) {
+        if let Some(line) = self.lines.get_mut(namespace) {
             // The run may have held a node against others.
-            self.needs_pass |= class.waiting.remove(&ticket.rank).is_some();
-            if class.waiting.is_empty() {
-                self.classes.remove(&ticket.demand);
+            self.needs_pass |= line.remove(demand, *rank).is_some();
+            if line.classes.is_empty() {
+                self.lines.remove(namespace);
             }
         }
     }
 
-    /// Takes each run that can start now out of the queue, charges its node, and returns both.
+    /// Takes each run that can start now out of the queue, and returns it with its node. It charges
+    /// the node and the namespace, the latter for a build too if the node lacks the run's template.
     pub fn place(&mut self) -> Vec<(K, String)> {
-        if !std::mem::take(&mut self.needs_pass) || self.classes.is_empty() {
+        if !std::mem::take(&mut self.needs_pass) || self.lines.is_empty() {
             return Vec::new();
         }
-        let placed = pass::run(&mut self.slots, &mut self.classes, self.layout);
-        self.classes.retain(|_, class| !class.waiting.is_empty());
+        let placed = pass::run(self);
+        self.lines.retain(|_, line| !line.classes.is_empty());
         placed
     }
 
-    /// Why a queued run waits, as of the last [`Self::refresh_explanations`].
-    pub fn explanation(&mut self, ticket: &Ticket) -> Option<&Explanation> {
-        let class = self.classes.get_mut(&ticket.demand)?;
-        Some(
-            class
-                .explanation
-                .get_or_insert_with(|| explain("run", &ticket.demand, nodes(&self.slots))),
-        )
+    /// Why a queued run waits, as of the last pass and [`Self::refresh_explanations`].
+    pub fn explanation(&mut self, ticket: &Ticket) -> Option<Explanation> {
+        let line = self.lines.get_mut(&ticket.namespace)?;
+        let (of_nodes, suited) = (line.classes.get_mut(&ticket.demand)?.explanation)
+            .get_or_insert_with(|| explain("run", &ticket.demand, nodes(&self.slots)));
+        Some(match line.blocked.zip(self.accounts.get(&ticket.namespace)) {
+            Some((rule, account)) if *suited => rule.explain(&account.quota, "run"),
+            _ => of_nodes.clone(),
+        })
     }
 
-    /// Brings explanations up to date with the nodes, and returns the runs whose own has changed.
+    /// Brings explanations up to date, and returns runs whose own may have changed.
     pub fn refresh_explanations(&mut self) -> Vec<K> {
-        let mut changed = Vec::new();
+        let mut changed = std::mem::take(&mut self.retold);
         if std::mem::replace(&mut self.explained_layout, self.layout) == self.layout {
             return changed;
         }
-        for (demand, class) in &mut self.classes {
+        let mut explained = BTreeMap::new();
+        for (demand, class) in self.lines.values_mut().flat_map(|line| &mut line.classes) {
             let Some(old) = &mut class.explanation else { continue };
-            let new = explain("run", demand, nodes(&self.slots));
-            if *old != new {
-                *old = new;
+            let new = explained.entry(demand);
+            let new = new.or_insert_with(|| explain("run", demand, nodes(&self.slots)));
+            if old != new {
+                old.clone_from(new);
                 changed.extend(class.waiting.values().map(|waiting| waiting.key.clone()));
             }
         }

@@ -1,4 +1,4 @@
-//! One walk through the queue, in order, until no run can be placed.
+//! One walk through the namespaces' lines, in fair order, until no run can be placed.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -6,34 +6,52 @@ use std::sync::Arc;
 
 use sandboxrun_crds::Resources;
 
-use super::{Class, Rank, Slot};
+use super::line::{Line, Rank};
+use super::{Scheduler, Slot};
+use crate::placement::quota::{Account, Rule, Usage};
 use crate::placement::{Agent, Demand, Node};
 
-pub(super) fn run<K>(
-    slots: &mut BTreeMap<String, Slot>,
-    classes: &mut BTreeMap<Arc<Demand>, Class<K>>,
-    layout: u64,
-) -> Vec<(K, String)> {
+/// How many runs are told that their line has begun or ceased to wait for its quota. That can
+/// happen with each run that ends, and a line can be long.
+const RETOLD: usize = 32;
+
+pub(super) fn run<K: Clone>(scheduler: &mut Scheduler<K>) -> Vec<(K, String)> {
+    let Scheduler { slots, lines, accounts, clock, layout, retold, .. } = scheduler;
     let mut pass = Pass::over(slots);
-    let mut turns: Vec<_> = (classes.iter_mut())
-        .filter(|(_, class)| class.unplaceable_in != Some(layout))
-        .map(|(demand, class)| Turn { demand, class, nodes_to_hold: None })
+    let mut walks: Vec<_> = (lines.iter_mut())
+        .map(|(namespace, line)| {
+            line.follow_layout(*layout);
+            Walk::new(
+                line,
+                accounts
+                    .remove_entry(namespace)
+                    .unwrap_or_else(|| (namespace.clone(), Account::default())),
+            )
+        })
         .collect();
-    let mut heads: BinaryHeap<_> = (turns.iter().enumerate())
-        .filter_map(|(index, turn)| Some(Reverse((*turn.class.waiting.keys().next()?, index))))
+    let mut turns: BinaryHeap<_> = (walks.iter().enumerate())
+        .filter_map(|(index, walk)| Some(Reverse((walk.turn(pass.capacity)?, index))))
         .collect();
     let mut placed = Vec::new();
     while pass.open > 0
-        && let Some(Reverse((rank, index))) = heads.pop()
+        && let Some(Reverse((_, index))) = turns.pop()
     {
-        let turn = &mut turns[index];
-        if let Some(placement) = turn.place(rank, &mut pass) {
+        let walk = &mut walks[index];
+        if let Some(placement) = walk.step(&mut pass) {
             placed.push(placement);
-        } else if !turn.hold(&mut pass, layout) {
-            continue;
+            *clock += 1;
+            walk.line.turn = *clock;
         }
-        let next = turn.class.waiting.range(rank..).find(|(next, _)| **next != rank);
-        heads.extend(next.map(|(next, _)| Reverse((*next, index))));
+        turns.extend(walk.turn(pass.capacity).map(|turn| Reverse((turn, index))));
+    }
+    for walk in walks {
+        let blocked = walk.blocked();
+        if std::mem::replace(&mut walk.line.blocked, blocked) != blocked {
+            retold.extend(walk.line.front(RETOLD).cloned());
+        }
+        if walk.account != Account::default() {
+            accounts.insert(walk.namespace, walk.account);
+        }
     }
     placed
 }
@@ -43,6 +61,10 @@ struct Pass<'a> {
     nodes: Vec<Candidate<'a>>,
     /// How many of them no waiting run holds.
     open: usize,
+    /// Of all that take runs.
+    capacity: Resources,
+    /// For each demand that has found no room: the nodes that suit it, the emptiest last.
+    nodes_to_hold: BTreeMap<Arc<Demand>, Vec<usize>>,
 }
 
 struct Candidate<'a> {
@@ -56,16 +78,52 @@ struct Candidate<'a> {
 impl<'a> Pass<'a> {
     fn over(slots: &'a mut BTreeMap<String, Slot>) -> Self {
         let candidates = slots.iter_mut().filter_map(|(name, Slot { node, agent, used })| {
-            Some(Candidate {
-                name,
-                node: node.as_ref()?,
-                agent: agent.as_mut()?,
-                used,
-                held: false,
-            })
+            let agent = agent.as_mut().filter(|agent| agent.accepting)?;
+            Some(Candidate { name, node: node.as_ref()?, agent, used, held: false })
         });
         let nodes: Vec<_> = candidates.collect();
-        Self { open: nodes.len(), nodes }
+        let mut capacity = Resources::default();
+        for node in &nodes {
+            capacity.cpu += node.agent.capacity.cpu;
+            capacity.memory += node.agent.capacity.memory;
+        }
+        Self { open: nodes.len(), nodes, capacity, nodes_to_hold: BTreeMap::new() }
+    }
+
+    fn best(
+        &mut self,
+        demand: &Demand,
+        image: &str,
+        affordable: impl Fn(&Candidate) -> bool,
+    ) -> Option<&mut Candidate<'a>> {
+        if self.nodes_to_hold.contains_key(demand) {
+            return None;
+        }
+        (self.nodes.iter_mut())
+            .filter(|c| !c.held && demand.fits_beside(*c.used, c.agent.capacity))
+            .filter(|c| c.suits(demand) && affordable(c))
+            .min_by_key(|c| {
+                let discouraged = demand.untolerated(c.node).count();
+                (discouraged, c.agent.outdated, demand.start_on(c.agent, image), c.load(demand))
+            })
+    }
+
+    /// Holds a node for one run. Returns false when there is none left to hold.
+    fn hold(&mut self, demand: &Arc<Demand>, affordable: impl Fn(&Candidate) -> bool) -> bool {
+        let nodes = &mut self.nodes;
+        let suitable = self.nodes_to_hold.entry(demand.clone()).or_insert_with(|| {
+            let mut suitable: Vec<_> =
+                (0..nodes.len()).rev().filter(|&i| nodes[i].suits(demand)).collect();
+            suitable.sort_by_cached_key(|&i| Reverse(nodes[i].load(demand)));
+            suitable
+        });
+        while let Some(index) = suitable.pop() {
+            if affordable(&nodes[index]) && !std::mem::replace(&mut nodes[index].held, true) {
+                self.open -= 1;
+                return true;
+            }
+        }
+        false
     }
 }
 
@@ -79,49 +137,78 @@ impl Candidate<'_> {
     }
 }
 
-/// One class, for the length of one pass.
-struct Turn<'a, K> {
-    demand: &'a Demand,
-    class: &'a mut Class<K>,
-    /// Set once a run of the class has found no room: the nodes that suit it, the emptiest last.
-    nodes_to_hold: Option<Vec<usize>>,
+/// The least goes first: the higher priority, the smaller share of the cluster, the longer wait.
+type Turn = (Reverse<i32>, u128, u64);
+
+/// One namespace, for the length of one pass.
+struct Walk<'a, K> {
+    namespace: String,
+    account: Account,
+    line: &'a mut Line<K>,
+    /// The last run that had its turn.
+    passed: Option<Rank>,
+    /// The next run of each class whose runs so far hold nodes.
+    followers: BTreeMap<Rank, Arc<Demand>>,
+    /// What the runs that wait for a node will use. Those behind them must leave it.
+    promised: Usage,
+    stopped_by: Option<Rule>,
 }
 
-impl<K> Turn<'_, K> {
-    fn place(&mut self, rank: Rank, pass: &mut Pass) -> Option<(K, String)> {
-        if self.nodes_to_hold.is_some() {
-            return None;
-        }
-        let (demand, image) = (self.demand, &self.class.waiting.get(&rank)?.image);
-        let best = (pass.nodes.iter_mut())
-            .filter(|c| !c.held && demand.fits_beside(*c.used, c.agent.capacity) && c.suits(demand))
-            .min_by_key(|c| {
-                let discouraged = demand.untolerated(c.node).count();
-                (discouraged, demand.start_on(c.agent, image), c.load(demand))
-            })?;
-        let Resources { cpu, memory } = demand.resources();
-        demand.claim(best.agent);
-        best.used.cpu += cpu;
-        best.used.memory += memory;
-        Some((self.class.waiting.remove(&rank)?.key, best.name.to_owned()))
+impl<'a, K> Walk<'a, K> {
+    fn new(line: &'a mut Line<K>, (namespace, account): (String, Account)) -> Self {
+        let (followers, promised) = (BTreeMap::new(), Usage::default());
+        Self { namespace, account, line, passed: None, followers, promised, stopped_by: None }
     }
 
-    /// Holds a node for one run. Returns false when the class has none left to hold.
-    fn hold(&mut self, pass: &mut Pass, layout: u64) -> bool {
-        let suitable = self.nodes_to_hold.get_or_insert_with(|| {
-            let indexes = (0..pass.nodes.len()).rev();
-            let mut suitable: Vec<_> =
-                indexes.filter(|&i| pass.nodes[i].suits(self.demand)).collect();
-            suitable.sort_by_cached_key(|&i| Reverse(pass.nodes[i].load(self.demand)));
-            self.class.unplaceable_in = suitable.is_empty().then_some(layout);
-            suitable
-        });
-        while let Some(index) = suitable.pop() {
-            if !std::mem::replace(&mut pass.nodes[index].held, true) {
-                pass.open -= 1;
-                return true;
-            }
+    fn next(&self) -> Option<(Rank, &Arc<Demand>)> {
+        let follower = self.followers.first_key_value().map(|(rank, demand)| (*rank, demand));
+        let runs = self.line.head_after(self.passed).into_iter().chain(follower);
+        runs.min_by_key(|(rank, _)| *rank).filter(|_| self.stopped_by.is_none())
+    }
+
+    fn turn(&self, capacity: Resources) -> Option<Turn> {
+        let Usage { cpu, memory, .. } = self.account.used() + self.promised;
+        let share = crate::placement::fit::load(Resources { cpu, memory }, capacity);
+        Some((self.next()?.0.priority, share, self.line.turn))
+    }
+
+    /// Places the next run, has it hold a node, or stops at it for want of quota.
+    fn step(&mut self, pass: &mut Pass) -> Option<(K, String)> {
+        let (rank, demand) = self.next().map(|(rank, demand)| (rank, demand.clone()))?;
+        self.passed = Some(rank);
+        self.followers.remove(&rank);
+        if !self.line.is_suited(&demand, || pass.nodes.iter().any(|c| c.suits(&demand))) {
+            return None;
         }
-        false
+        let excess = |usage| self.account.excess(self.promised + usage);
+        let with_build = excess(demand.usage_with_build());
+        let affordable = |c: &Candidate| with_build.is_none() || demand.build_on(c.agent).is_none();
+        self.stopped_by = excess(demand.usage()).or_else(|| {
+            with_build.filter(|_| !pass.nodes.iter().any(|c| affordable(c) && c.suits(&demand)))
+        });
+        if self.stopped_by.is_some() {
+            return None;
+        }
+        let image = &self.line.classes.get(&demand)?.waiting.get(&rank)?.image;
+        if let Some(best) = pass.best(&demand, image, affordable) {
+            let Resources { cpu, memory } = demand.resources();
+            best.used.cpu += cpu;
+            best.used.memory += memory;
+            self.account.runs = self.account.runs + demand.usage();
+            self.account.builds =
+                self.account.builds + demand.build_on(best.agent).unwrap_or_default();
+            demand.claim(best.agent);
+            return Some((self.line.remove(&demand, rank)?.key, best.name.to_owned()));
+        }
+        self.promised = self.promised + demand.usage();
+        if pass.hold(&demand, affordable) {
+            self.followers.extend(self.line.follower(&demand, rank).map(|next| (next, demand)));
+        }
+        None
+    }
+
+    fn blocked(&self) -> Option<Rule> {
+        let at_the_front = self.stopped_by.filter(|_| self.promised == Usage::default());
+        at_the_front.or_else(|| self.account.excess(self.line.head_after(None)?.1.usage()))
     }
 }

@@ -1,3 +1,5 @@
+mod quotas;
+
 use k8s_openapi::jiff::Timestamp;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -10,9 +12,9 @@ use super::*;
 
 fn request(mut spec: Value) -> Request {
     spec.as_object_mut().unwrap().entry("image").or_insert("python".into());
-    let run = crate::resolve(&serde_json::from_value(spec).unwrap(), None).unwrap();
+    let run = crate::validate(&serde_json::from_value(spec).unwrap()).unwrap();
     let (demand, created) = (Demand::of(&run), Timestamp::UNIX_EPOCH);
-    Request { demand, image: run.image, priority: run.priority, created }
+    Request { namespace: "home".into(), demand, image: run.image, priority: run.priority, created }
 }
 
 fn sized(cores: u64, priority: i32) -> Request {
@@ -51,6 +53,8 @@ fn placed(scheduler: &mut Scheduler<&str>) -> Vec<String> {
 #[test]
 fn a_vm_is_charged_its_overhead() {
     assert_eq!(charged_memory(Bytes::mebi(256)), Bytes::mebi(328));
+    let in_memory = request(json!({"retention": "None"})).demand.resources();
+    assert_eq!(in_memory.memory, Bytes::mebi(328 + 512 + 32 + 1));
 }
 
 #[test]
@@ -58,7 +62,12 @@ fn each_obstacle_keeps_a_run_waiting_and_is_named() {
     use Reason::{InsufficientCapacity, NoKvmNodes};
     let (any, up) = (|| json!({}), || Some(agent(2)));
     let stopping = Some(Agent { accepting: false, ..agent(2) });
+    let old = || Some(Agent { outdated: true, ..agent(2) });
+    let too_old = "1 with an agent too old";
     let cases = [
+        (node(), old(), json!({"retention": "None"}), NoKvmNodes, too_old),
+        (node(), old(), json!({"inputs": [{"path": "a", "text": ""}]}), NoKvmNodes, too_old),
+        (node(), old(), json!({"network": {"egress": [{"host": "a.test"}]}}), NoKvmNodes, too_old),
         (Node { labels: [].into(), ..node() }, up(), any(), NoKvmNodes, "1 without usable KVM"),
         (
             node(),

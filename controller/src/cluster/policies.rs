@@ -1,0 +1,117 @@
+//! Which policies apply to each namespace, and what follows when that changes.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use sandboxrun_crds::{Reason, SandboxPolicySpec};
+use sandboxrun_rules::placement::Explanation;
+use sandboxrun_rules::{Policies, Policy};
+use serde::Deserialize;
+
+use super::view::ObjectId;
+use super::{Cluster, Now, Uid};
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Default)]
+pub(super) struct Namespaces {
+    policies: BTreeMap<String, Policy>,
+    labels: HashMap<String, Labels>,
+    /// For each namespace that has been seen. An entry is replaced only when it differs.
+    selected: HashMap<String, Arc<Policies>>,
+    /// The namespaces whose entry in `selected` may be out of date.
+    stale: BTreeSet<String>,
+    all_stale: bool,
+    /// Finished ones too, since a policy may shorten their lives.
+    runs: HashMap<String, BTreeSet<Uid>>,
+}
+
+/// Never fails: a policy that cannot be read still holds back what it may select.
+pub fn read_policy(object: &DynamicObject) -> Policy {
+    let (name, spec) = (object.name_any(), &object.data["spec"]);
+    match SandboxPolicySpec::deserialize(spec) {
+        Ok(spec) => Policy::new(&name, &spec),
+        Err(error) => Policy::unreadable(&name, format!("spec: {error}")),
+    }
+}
+
+impl Namespaces {
+    pub fn see_policy(&mut self, name: String, policy: Option<Policy>) {
+        let old = match &policy {
+            Some(policy) => self.policies.insert(name, policy.clone()),
+            None => self.policies.remove(&name),
+        };
+        self.all_stale |= old != policy;
+    }
+
+    pub fn see_labels(&mut self, name: String, labels: Option<Labels>) {
+        match labels {
+            Some(labels) => self.labels.insert(name.clone(), labels),
+            None => self.labels.remove(&name),
+        };
+        self.stale.insert(name);
+    }
+
+    pub fn note_run(&mut self, run: &ObjectId) {
+        self.runs.entry(run.namespace.clone()).or_default().insert(run.uid.clone());
+    }
+
+    pub fn forget_run(&mut self, ObjectId { namespace, uid, .. }: &ObjectId) {
+        if self.runs.get_mut(namespace).is_some_and(|runs| runs.remove(uid) && runs.is_empty()) {
+            self.runs.remove(namespace);
+        }
+    }
+
+    /// `None` until the namespace has been seen.
+    pub fn selected(&self, namespace: &str) -> Option<&Arc<Policies>> {
+        self.selected.get(namespace)
+    }
+
+    /// The policies to judge by, or why nothing of the namespace can be judged now.
+    pub fn judges(&self, namespace: &str) -> Result<&Arc<Policies>, Explanation> {
+        let waits = |message| Explanation { reason: Reason::PolicyNotReady, message };
+        let unseen = "the controller has not seen the namespace's labels, which policies select by";
+        let policies = self.selected(namespace).ok_or_else(|| waits(unseen.to_owned()))?;
+        match policies.problem() {
+            Some(problem) => Err(waits(problem)),
+            None => Ok(policies),
+        }
+    }
+
+    /// Returns the namespaces whose policies have changed.
+    fn reselect(&mut self) -> BTreeSet<String> {
+        let mut names = std::mem::take(&mut self.stale);
+        if std::mem::take(&mut self.all_stale) {
+            names.extend(self.labels.keys().cloned());
+        }
+        names.retain(|name| {
+            let Some(labels) = self.labels.get(name) else {
+                return self.selected.remove(name).is_some();
+            };
+            let policies = Policies::select(self.policies.values(), labels);
+            let changed = self.selected.get(name).is_none_or(|old| **old != policies);
+            if changed {
+                self.selected.insert(name.clone(), Arc::new(policies));
+            }
+            changed
+        });
+        names
+    }
+}
+
+impl Cluster {
+    /// Judges again all that is in a namespace whose policies have changed.
+    pub(super) fn follow_policies(&mut self, now: Now) {
+        let changed = self.namespaces.reselect();
+        for namespace in &changed {
+            let quota = self.namespaces.selected(namespace).map(|policies| policies.quota());
+            self.scheduler.set_quota(namespace, quota.unwrap_or_default());
+            self.touched.extend(self.namespaces.runs.get(namespace).into_iter().flatten().cloned());
+        }
+        if !changed.is_empty() {
+            self.judge_templates_in(&changed, now);
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Checks the policies that a decision rests on against the API server.
+//!
+//! Watches lag each other, so a run can be seen before a policy or a label that was written before
+//! it. A read that names no resourceVersion shows every write that had ended when it began.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::{Api, Client};
+use sandboxrun_crds::SandboxPolicy;
+use sandboxrun_rules::{Policies, Policy};
+use tokio::sync::Mutex;
+
+use crate::cluster::{Labels, Setback, read_policy};
+use crate::request::{RequestError, bounded};
+
+/// A grant may rest on a list of policies this old. The API server answers one such list at once,
+/// but makes the next wait for up to 100 ms, which is several times what a short run takes.
+pub const GRANT_SLACK: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub struct Confirmer {
+    client: Client,
+    /// Locked for the length of a list, so that all who wait for one share the next.
+    last: Arc<Mutex<Option<Listing>>>,
+}
+
+#[derive(Clone)]
+struct Listing {
+    began: Instant,
+    policies: Arc<[Policy]>,
+}
+
+impl Confirmer {
+    pub fn new(client: Client) -> Self {
+        Self { client, last: Arc::default() }
+    }
+
+    /// Succeeds if these were the namespace's policies at most `slack` ago.
+    pub async fn confirm(
+        &self,
+        namespace: &str,
+        believed: &Policies,
+        slack: Duration,
+    ) -> Result<(), Setback> {
+        let asked = Instant::now();
+        let unreadable = |error| Setback::Requeue(format!("cannot confirm its policies: {error}"));
+        // A list that disagrees may be the one that is behind.
+        for slack in [slack, Duration::ZERO] {
+            let listing = self.list(asked, slack).await.map_err(unreadable)?;
+            let labels = match listing.policies.is_empty() {
+                true => Labels::new(),
+                false => self.labels(namespace).await.map_err(unreadable)?,
+            };
+            if Policies::select(listing.policies.iter(), &labels) == *believed {
+                return Ok(());
+            }
+            if listing.began >= asked {
+                break;
+            }
+        }
+        Err(Setback::policies_changed())
+    }
+
+    async fn list(&self, asked: Instant, slack: Duration) -> Result<Listing, RequestError> {
+        let mut last = self.last.lock().await;
+        if let Some(listing) = last.as_ref().filter(|listing| listing.began + slack >= asked) {
+            return Ok(listing.clone());
+        }
+        let resource = ApiResource::erase::<SandboxPolicy>(&());
+        let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
+        let began = Instant::now();
+        let objects = bounded(api.list(&ListParams::default())).await?;
+        let policies = objects.iter().map(read_policy).collect();
+        Ok(last.insert(Listing { began, policies }).clone())
+    }
+
+    async fn labels(&self, namespace: &str) -> Result<Labels, RequestError> {
+        let api = Api::<Namespace>::all(self.client.clone());
+        Ok(bounded(api.get_metadata(namespace)).await?.metadata.labels.unwrap_or_default())
+    }
+}
