@@ -302,9 +302,6 @@ spec:
                 x-kubernetes-list-map-keys:
                 - path
                 x-kubernetes-list-type: map
-                x-kubernetes-validations:
-                - message: no input's path may lie under another's
-                  rule: size(self) > 64 || self.all(a, self.all(b, !b.path.startsWith(a.path + '/')))
               limits:
                 description: What the program may use.
                 properties:

@@ -74,7 +74,6 @@ def results(module_namespace, tmp_path_factory):
             "",
         ),
         "truncated": ([busybox, "--max-output=1Ki", "-"], "seq 1 10000"),
-        "timeout": ([busybox, "--timeout=5", "--", "sh", "-c", "echo so far; sleep 600"], ""),
         "no command": ([busybox, "--name=kept", "--keep", "--json", "--", "absent"], ""),
         "no template": (["--template=absent", "--queue-timeout=1s", "--", "true"], ""),
         "no image": (["--image=absent", "--", "true"], ""),
@@ -85,7 +84,10 @@ def results(module_namespace, tmp_path_factory):
             key: pool.submit(module_namespace.cli, "run", *arguments, stdin=stdin)
             for key, (arguments, stdin) in commands.items()
         }
-    return {key: future.result() for key, future in pending.items()}
+    # Alone, or the pulls of the others could use up its time.
+    slow = ("--timeout=5", "--", "sh", "-c", "echo so far; sleep 600")
+    timed_out = module_namespace.cli("run", busybox, *slow)
+    return {"timeout": timed_out} | {key: future.result() for key, future in pending.items()}
 
 
 def test_a_file_runs_as_it_would_here(results):
@@ -129,6 +131,52 @@ def test_json_is_the_final_status(results, module_namespace):
 def test_a_run_is_deleted_unless_it_is_kept(results, module_namespace):
     assert "kept the run kept" in results["no command"].stderr
     assert runs(module_namespace) == ["kept"]
+
+
+def test_files_go_in_and_come_back_and_stay_within_the_folder(namespace, tmp_path):
+    data, out, outside = tmp_path / "data", tmp_path / "out", tmp_path / "outside"
+    for folder in (data / "deep", out, outside):
+        folder.mkdir(parents=True)
+    files = {"deep/é f.csv": b"\xef\xbb\xbfa\r\n", "empty": b"", "large": os.urandom(570 << 10)}
+    for name, content in files.items():
+        (data / name).write_bytes(content)
+    (data / "secret").symlink_to("/etc/passwd")
+    (out / "up").symlink_to(outside)
+    script = """
+        cp -r /in/data /in/named /out
+        ln -s /etc/passwd /out/link; touch "/out/$0"; mkdir /out/up; touch /out/up/planted
+        wget -q http://unlisted.test/ 2>/dev/null; echo done
+    """
+    result = namespace.cli(
+        *("run", f"--image={BUSYBOX}", f"--in={data}", f"--in={data}/empty:named", f"--out={out}"),
+        *("--name=files", "--", "sh", "-c", script, ESCAPES),
+    )
+    assert {name: (out / "data" / name).read_bytes() for name in files} == files
+    assert sorted(path.name for path in out.iterdir()) == ["data", "named", "up"]
+    assert list(outside.iterdir()) == []
+    assert (result.returncode, result.stdout) == (125, "done\n")
+    for note in (
+        f"left out {data}/secret",
+        "/out/link was dropped: ",
+        "could not save /out/up/planted: up is a link",
+        "kept the run files",
+        "denied a lookup of unlisted.test; to allow it, pass --allow unlisted.test\n",
+    ):
+        assert note in result.stderr
+    assert not {"\x1b", "\x07", "\x9b"} & set(result.stderr)
+
+
+def test_the_commands_own_defaults_give_way_to_a_policy(namespace):
+    def ask(*arguments):
+        return namespace.cli("run", f"--image={BUSYBOX}", *arguments, "--", "touch", "/out/a")
+
+    namespace.policy({"maxLimits": {"output": "1Ki"}, "maxTtl": "1m"})
+    too_much = ("--max-output=2Ki", NOWHERE, "--queue-timeout=1s")
+    eventually(lambda: "rule maxLimits.output" in ask(*too_much).stderr, "the policy to apply")
+    result = ask("--name=lowered")
+    assert result.returncode == 0
+    assert result.stderr.endswith("left files in /out; to get them, pass --out DIR\n")
+    assert runs(namespace) == []
 
 
 def test_an_open_silent_pipe_is_no_input_and_late_input_is_not_lost_in_silence(namespace):
@@ -203,8 +251,15 @@ def test_a_program_cannot_drive_the_terminal(namespace):
         (["--", "cat"], "y" * 200_000, "standard input is over the 196608 characters"),
         ([], "", "required"),
         (["--template=python", "--", "true"], "", "cannot be used with"),
+        (["--in=/dev/zero", "--", "true"], "", "past the 576Ki that a run can hold"),
+        (["--out=/dev/null", "--", "true"], "", "--out: cannot use the folder /dev/null"),
+        (["--allow=https://a.example", "--", "true"], "", "with no https://"),
+        (["--allow=10.0.0.0/8", NOWHERE, "--", "true"], "", "allowedPrivateCidrs"),
     ],
-    ids=["unit", "range", "field", "context", "file", "input", "program", "source"],
+    ids=[
+        *("unit", "range", "field", "context", "file", "input", "program", "source"),
+        *("in", "out", "url", "private"),
+    ],
 )
 def test_a_mistake_is_named_and_runs_nothing(namespace, arguments, stdin, cause):
     result = namespace.cli("run", f"--image={BUSYBOX}", *arguments, stdin=stdin)

@@ -1,14 +1,16 @@
 """What the API server accepts and refuses at apply, and what may change afterwards."""
 
+import base64
 import json
 
 import pytest
 
-from harness import BUSYBOX, ApiError, shell
+from harness import BUSYBOX, POLICIES, ApiError, shell
 
 MAX_TEXT = 192 * 1024
 NOWHERE = {"nodeSelector": {"example.com/absent": "true"}}
 KEY = {"name": "api", "key": "token"}
+LOGIN = {"username": "git", "passwordSecretKeyRef": KEY}
 
 
 def spec_with(path, value):
@@ -23,6 +25,16 @@ def dry_run(namespace, spec):
     return namespace.api.create(
         namespace.runs_path, manifest, dryRun="All", fieldValidation="Strict"
     )
+
+
+def dry_run_policy(api, spec):
+    kind = {"apiVersion": "sandboxrun.dev/v1alpha1", "kind": "SandboxPolicy"}
+    manifest = {**kind, "metadata": {"name": "tried"}, "spec": spec}
+    return api.create(POLICIES, manifest, dryRun="All", fieldValidation="Strict")
+
+
+def header(name, **fields):
+    return {"name": name, **(fields or {"secretKeyRef": KEY})}
 
 
 def refusal(action, *arguments):
@@ -52,6 +64,22 @@ ACCEPTED = {
     "tolerations": [[{"operator": "Exists"}], [{"key": "a", "value": "b", "effect": "NoExecute"}]],
     "env": [[{"name": "a.b-c"}], [{"name": "A", "valueFrom": {"configMapKeyRef": KEY}}]],
     "scriptName": [None],
+    "limits.connections": [1, 10**7],
+    "limits.networkBytes": ["1Ki", "1Pi", 10**9],
+    "retention": ["Standard", "None"],
+    "network.egress": [
+        [],
+        [{"host": host} for host in ("*", "*.Bücher.example.", "localhost", "_a.1e100.net")],
+        [{"cidr": cidr} for cidr in ("203.0.113.7", "0.0.0.0/0", "2001:DB8::/32")],
+        [{"host": "a", "methods": ["get"], "pathPrefixes": ["/", "/v1/", "/@a%2fb", "/.a/..b"]}],
+        [{"host": "a", "basicAuth": LOGIN, "headers": [header("Accept", value="*/*\n")]}],
+    ],
+    "inputs": [
+        [{"path": "a", "text": ""}, {"path": "a.b/é f/..c", "base64": "/w0K\r\nAA==\n"}],
+        [{"path": "a", "configMap": {"name": "a"}}, {"path": "b", "secret": KEY}],
+        [{"path": "a", "s3": {"url": "s3://b/k?", "secretRef": {"name": "a"}}}],
+        [{"path": "a", "s3": {"url": "https://a.example:9000/b/k"}}],
+    ],
 }
 REFUSED = {
     "image": [None, "", "Python", "python 3", "https://example.com/a", "a:", "a@sha256:1"],
@@ -63,6 +91,20 @@ REFUSED = {
     "limits.processes": [0, 32769, "many"],
     "limits.timeout": [-5, "-5s", 0, "0s", 1.5, "1d", "1m30", "169h", 604801, True, "9" * 20 + "h"],
     "limits.cpuTime": [0, "8761h"],
+    "limits.connections": [0, 10**7 + 1],
+    "limits.networkBytes": [0, "2Pi", "100m"],
+    "retention": ["none"],
+    "inputs": [
+        [{"path": "a"}],
+        [{"path": "a", "text": "", "base64": ""}],
+        [{"path": "a", "text": ""}] * 2,
+        [{"path": "a/b", "text": ""}, {"path": "a", "text": ""}],
+        [{"path": str(number), "text": ""} for number in range(257)],
+        *([{"path": it, "text": ""}] for it in ("", "/in/a", "a/", "a/../b", "a\n", "a" * 256)),
+        *([{"path": "a", "base64": it}] for it in ("a,b", "AAAAA", "AA=A")),
+        *([{"path": "a", "s3": {"url": it}}] for it in ("s3://b", "s3://b/k/", "https://a/b/k?c")),
+        [{"path": "a", "secret": {"name": "../a"}}],
+    ],
     "limits.memroy": ["1Gi"],
     "queueTimeout": [0, "soon", "8761h"],
     "startTimeout": ["169h"],
@@ -84,6 +126,82 @@ REFUSED = {
         [{"name": "A", "valueFrom": {"secretKeyRef": KEY, "configMapKeyRef": KEY}}],
     ],
 }
+
+WRONG_RULES = [
+    ("host", {"cidr": "203.0.113.7"}, "exactly one of host and cidr"),
+    *(("host", {"host": it}, "name alone") for it in ("https://a.example", "a.example:443")),
+    *(("host", {"host": it}, "as a cidr") for it in ("10.0.0.1", "0x7f.1", "::1", "10.0.0.0/8")),
+    *(("host", {"host": it}, "whole first label") for it in ("", "*a.b", "a.*.b", "a..b", "a b")),
+    *(("cidr", {"host": None, "cidr": it}, "a CIDR") for it in ("10.0.0.5/8", "a", "010.0.0.1")),
+    *(("ports", {"ports": it}, "") for it in ([], [0], [65536])),
+    ("methods", {"methods": ["GET,PUT"]}, ""),
+    ("methods", {"host": None, "cidr": "::/0", "methods": ["GET"]}, "needs a host"),
+    *(
+        ("pathPrefixes", {"pathPrefixes": [it]}, "such as /v1/")
+        for it in ("v1", "/v1/*", "/a/../b", "/a/%2E%2e", "//", "/a?b", "/%")
+    ),
+    ("headers", {"host": None, "cidr": "::/0", "headers": [header("a")]}, "needs a host"),
+    ("headers", {"headers": [header("Host")]}, "no rule may set it"),
+    ("headers", {"headers": [header("a:")]}, ""),
+    ("headers", {"headers": [header("a"), header("A")]}, "set once"),
+    ("headers", {"headers": [{"name": "a"}]}, "exactly one of value and secretKeyRef"),
+    ("headers", {"headers": [header("a", value="b\r\nc: d")]}, ""),
+    ("basicAuth", {"host": "*", "basicAuth": LOGIN}, "needs a host"),
+    ("basicAuth", {"basicAuth": LOGIN, "headers": [header("authorization")]}, "together"),
+]
+
+
+def test_a_wrong_rule_is_refused_with_what_to_write(module_namespace):
+    for field, rule, hint in WRONG_RULES:
+        spec = spec_with("network.egress", [{"host": "a.example", **rule}])
+        message = refusal(dry_run, module_namespace, spec)
+        assert f"spec.network.egress[0].{field}" in message, rule
+        assert hint in message, rule
+
+
+def test_the_longest_lists_are_within_the_cost_of_validation(namespace):
+    rule = {
+        "host": "a" * 63 + ".example",
+        "ports": list(range(1, 17)),
+        "methods": ["GET"] * 16,
+        "pathPrefixes": ["/" + "a" * 100] * 16,
+        "headers": [header(f"{'h' * 30}{number}") for number in range(16)],
+    }
+    for fields in (
+        {"network": {"egress": [rule] * 64}},
+        {"inputs": [{"path": f"{'a' * 255}/{n:0255}", "text": ""} for n in range(64)]},
+        {"inputs": [{"path": f"{'a' * 255}/{n:0255}", "text": ""} for n in range(256)]},
+    ):
+        name = namespace.apply(shell("true", **fields, **NOWHERE))
+        namespace.patch(name, {"cancel": True})
+        assert namespace.wait(name)["reason"] == "Cancelled"
+
+
+def test_a_policy_is_checked_at_apply(api):
+    images = ["*", "python", "python:3.*", "team/*", "*.example.com/a/*", "localhost:5000/*:v*"]
+    right = {
+        "namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "Exists"}]},
+        "maxLimits": {"cpu": 0.5, "networkBytes": "1G"},
+        "quota": {"concurrent": 0, "cpu": 1000, "memory": "2Ti", "pooledVMs": 1},
+        "allowedImages": images,
+        "allowedEgress": [],
+        "allowedPrivateCidrs": ["10.0.0.0/8", "::1"],
+    }
+    assert dry_run_policy(api, right)["spec"] == right
+    for field, value in [
+        ("namespaceSelector", {"matchExpressions": [{"key": "a", "operator": "In"}]}),
+        ("namespaceSelector", {"matchLabels": {"a b": "c"}}),
+        ("maxLimits", {"memory": "512m"}),
+        ("maxTtl", "7d"),
+        ("quota", {"concurrent": -1}),
+        ("quota", {"cpu": "1 core"}),
+        ("quota", {"memory": "64GB"}),
+        *(("allowedImages", [it]) for it in ("", "*/a", "example.com*/a", "https://a.io/*")),
+        ("allowedEgress", [{"host": "https://a.example"}]),
+        ("allowedEgress", [{"host": "a.example", "basicAuth": LOGIN}]),
+        ("allowedPrivateCidrs", ["10.0.0.1/8"]),
+    ]:
+        assert f"spec.{field}" in refusal(dry_run_policy, api, {field: value}), value
 
 
 @pytest.mark.parametrize("path", ACCEPTED)
@@ -113,6 +231,8 @@ def test_a_wrong_value_is_refused_with_the_name_of_its_field(module_namespace, p
         ({"unprivileged": True, "runAsUser": 0}, "cannot be 0 with unprivileged"),
         ({"script": "", "scriptName": "../a"}, "with no folder"),
         ({"script": "a" * MAX_TEXT, "args": ["b"]}, f"may hold {MAX_TEXT} characters"),
+        ({"inputs": [{"path": "a", "text": "a" * MAX_TEXT}]}, "a ConfigMap or S3"),
+        ({"inputs": [{"path": "a", "base64": "AAAA" * MAX_TEXT}]}, "a ConfigMap or S3"),
     ],
 )
 def test_a_refusal_says_what_to_write(module_namespace, fields, hint):
@@ -158,12 +278,14 @@ spec:
 def test_the_largest_spec_leaves_room_for_its_result(namespace):
     """JSON spends six bytes on each of these characters."""
     script = "wc -c; head -c 100000 /dev/zero | tr '\\0' '<' | tee /dev/stderr"
+    script += "; for name in a b; do head -c 131072 /dev/urandom > /out/$name; done"
     padding = MAX_TEXT - len(script) - len("sh")
     spec = shell(script, stdin="<" * padding, limits={"output": "64Ki"})
     status = namespace.run(spec)
     assert (status["reason"], status["truncated"]) == ("Completed", True)
     assert status["stdout"].startswith(f"{padding}\n<<<")
     assert status["stderr"].endswith("<<<")
+    assert [len(base64.b64decode(file["base64"])) for file in status["outputs"]] == [131072] * 2
 
 
 @pytest.mark.parametrize(
@@ -181,10 +303,14 @@ def test_the_largest_spec_leaves_room_for_its_result(namespace):
         ("limits", {"timeout": 31}),
         ("queueTimeout", "2h"),
         ("nodeSelector", None),
+        ("network", {"egress": [{"host": "*"}]}),
+        ("inputs", [{"path": "a", "text": "changed"}]),
+        ("retention", "None"),
     ],
 )
 def test_an_edit_is_refused_with_what_to_do(module_namespace, field, change):
     fields = {"limits": {"cpu": 0.5, "timeout": 30}, "env": [{"name": "A"}], "queueTimeout": "1h"}
+    fields |= {"network": {"egress": [{"host": "a.test"}]}, "inputs": [{"path": "a", "text": ""}]}
     name = module_namespace.apply(shell("true", **fields, **NOWHERE), "fixed")
     message = refusal(module_namespace.patch, name, {field: change})
     assert f"spec.{field}" in message
@@ -211,6 +337,7 @@ def test_a_final_status_never_changes(namespace):
         {"phase": "Pending"},
         {"phase": None},
         {"stdout": "forged"},
+        {"outputs": [{"path": "forged"}]},
         {"neverStarted": None},
         {"conditions": [{**condition, "message": "a"} for condition in final["conditions"]]},
     ):
@@ -240,6 +367,8 @@ def test_runs_can_be_selected_by_node_and_phase(namespace):
         ("prepareLimits.memory", "512m"),
         ("prepareLimits.cpu", "64"),
         ("prepareLimits.timeout", "1d"),
+        ("prepareNetwork.egress", [{"host": "https://a.example"}]),
+        ("network.egress", [{"cidr": "a"}]),
         ("preload", ["scikit-learn"]),
         ("pool.size", -1),
         ("pool.size", 1001),

@@ -3,6 +3,7 @@ Checks quantities and durations at apply. Quantities have no type in the CRD, so
 `cpu: 0.5` and `cpu: 500m` pass, and a CRD's own rules cannot read such a field.
 The bounds are those of crds/src/bounds.rs. The patterns also bound the digits, so that
 quantity() and duration() cannot overflow.
+It also compares the paths of inputs, which is over a CRD's cost budget.
 */ -}}
 {{- $quantity := `^[+]?([0-9]{1,19}([.][0-9]{0,18})?|[.][0-9]{1,18})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$` }}
 {{- $duration := `^(([0-9]{1,5}|[0-9]{0,5}[.][0-9]{1,9})(h|m|s|ms)|[0-9]{1,7}m|[0-9]{1,8}s|[0-9]{1,11}ms){1,4}$` }}
@@ -48,10 +49,10 @@ spec:
         operations: [CREATE, UPDATE]
         resources: [sandboxruns, sandboxtemplates, sandboxpolicies]
   matchConditions:
-    - name: has-an-amount
+    - name: has-such-a-field
       expression: >-
         ['limits', 'prepareLimits', 'queueTimeout', 'startTimeout', 'ttlAfterFinished',
-        'maxLimits', 'maxTtl', 'quota'].exists(name, name in dyn(object).spec)
+        'maxLimits', 'maxTtl', 'quota', 'inputs'].exists(name, name in dyn(object).spec)
     # Of these fields, an update of a run can change only ttlAfterFinished.
     - name: has-something-new-to-check
       expression: >-
@@ -66,6 +67,11 @@ spec:
         type(v) == string || type(v) == int || type(v) == double ? string(v) : '?').orValue('')
     {{- end }}
   validations:
+    # A longer list could pass the cost limit here too. The controller checks it.
+    - expression: >-
+        [dyn(object).spec.?inputs.orValue([])].all(inputs, size(inputs) > 64 ||
+        inputs.all(a, inputs.all(b, !string(b.path).startsWith(string(a.path) + '/'))))
+      message: "spec.inputs: no path may lie under another input's"
     {{- range $sizes }}
     {{- $text := print "variables." (.path | replace "." "_") }}
     - expression: >-

@@ -1,12 +1,11 @@
-//! What `inputs` may hold.
+//! What `inputs` may hold. Comparing each pair of paths is over a CRD's cost budget, so the chart's
+//! admission policy finds one that lies under another.
 
 use super::fields::{OBJECT_NAME, key_of_object, text};
 use super::{Schema, field, require};
 use crate::bounds::{MAX_INPUTS, MAX_PATH_CHARS};
 
 const SOURCES: [&str; 5] = ["text", "base64", "configMap", "secret", "s3"];
-/// Comparing each pair of a longer list could pass CEL's cost limit; `rules` checks those.
-const MAX_COMPARED: usize = 64;
 /// An empty, `.` or `..` part, or a control character.
 const ODD_PATH: &str = r"(^|/)[.]{0,2}(/|$)|\p{Cc}";
 const S3_URL: &str = r"^(s3://[\w.-]+/.+|https?://[^/@?#\s]+/[\w.-]+/[^?#]+)$";
@@ -15,15 +14,6 @@ pub(super) fn constrain(inputs: &mut Schema) {
     inputs.max_items = Some(MAX_INPUTS as i64);
     inputs.x_kubernetes_list_type = Some("map".to_owned());
     inputs.x_kubernetes_list_map_keys = Some(vec!["path".to_owned()]);
-    require(
-        inputs,
-        &format!(
-            "size(self) > {MAX_COMPARED} || \
-             self.all(a, self.all(b, !b.path.startsWith(a.path + '/')))"
-        ),
-        None,
-        "no input's path may lie under another's",
-    );
 
     let input = field(inputs, "*");
     let present = SOURCES.map(|source| format!("has(self.{source})")).join(", ");
