@@ -59,8 +59,8 @@ impl Writer {
                 let _ = self.inputs.send(Input::Prepared { uid, grant }).await;
             }
             // A denial is final, and the policy may have been loosened just before the run came.
-            Change::Deny(_, policies)
-                if self.confirmer.confirm(namespace, policies, Duration::ZERO).await.is_err() =>
+            Change::Deny(_, policies, seen)
+                if self.confirmer.confirm(namespace, policies, seen.elapsed()).await.is_err() =>
             {
                 let _ = self.inputs.send(Input::Written { uid, written: Written::Failed }).await;
             }
@@ -191,7 +191,7 @@ fn request(write: &Write) -> kube::Result<axum::http::Request<Vec<u8>>> {
     let Write { run, resource_version, change } = write;
     let requests = Request::new(SandboxRun::url_path(&(), Some(&run.namespace)));
     let (path, value) = match change {
-        Change::Bind(status, ..) | Change::Deny(status, _) | Change::Status(status) => {
+        Change::Bind(status, ..) | Change::Deny(status, ..) | Change::Status(status) => {
             ("/status", json!(status))
         }
         Change::ObservedGeneration(generation) => ("/status/observedGeneration", json!(generation)),

@@ -48,12 +48,51 @@ def test_values_reach_the_agent_as_they_were_written():
     assert host_paths == ["/var/lib/sandboxrun"]
 
 
+def test_egress_audit_and_store_reach_the_agent_and_no_password_its_pod():
+    roots = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n"
+    source = {"name": "proxy", "key": "url"}
+    egress = {
+        "dnsServers": ["192.0.2.53:53", "[2001:db8::53]:53"],
+        "trustedRoots": roots,
+        "upstreamProxy": {"secretKeyRef": source},
+        "noProxy": [".example.com", "192.0.2.0/24"],
+        "deniedCidrs": ["198.51.100.0/24"],
+    }
+    store = {"url": "s3://bucket/a", "endpoint": "https://s3.test", "credentialsSecret": "keys"}
+    objects = render(egress=egress, store=store, audit={"destination": "stdout"})
+
+    pod = objects["DaemonSet", "sandboxrun-agent"]["spec"]["template"]["spec"]
+    agent = pod["containers"][0]
+    volumes = {volume["name"]: volume for volume in pod["volumes"]}
+    mounted = {mount["mountPath"]: volumes[mount["name"]] for mount in agent["volumeMounts"]}
+    assert {
+        "--dns-server=192.0.2.53:53",
+        "--dns-server=[2001:db8::53]:53",
+        "--upstream-no-proxy=.example.com,192.0.2.0/24",
+        "--denied-cidr=198.51.100.0/24",
+        "--audit-log=-",
+        "--store-url=s3://bucket/a",
+        "--store-endpoint=https://s3.test",
+    } <= set(agent["args"])
+    flags = dict(argument.split("=", 1) for argument in agent["args"])
+    assert mounted[flags["--store-credentials-dir"]]["secret"]["secretName"] == "keys"
+    folder, file = flags["--trusted-roots-file"].rsplit("/", 1)
+    assert objects["ConfigMap", mounted[folder]["configMap"]["name"]]["data"][file] == roots
+    proxy = {"name": "SANDBOXRUN_UPSTREAM_PROXY", "valueFrom": {"secretKeyRef": source}}
+    assert proxy in agent["env"]
+    # As after `helm upgrade --reuse-values` from a release that lacked them.
+    assert render(egress=None, store=None, audit=None)
+
+
 @pytest.mark.parametrize(
     ("values", "field"),
     [
         ({"registries": [{"mirror": "mirror.example.com"}]}, "host"),
         ({"registries": [{"host": "a", "plainHTTP": True}]}, "plainHTTP"),
         ({"agent": {"stateDir": "relative"}}, "stateDir"),
+        ({"egress": {"dnsServers": ["dns.example.com"]}}, "dnsServers"),
+        ({"egress": {"upstreamProxy": {"url": "http://me:pw@proxy.test"}}}, "secretKeyRef"),
+        ({"store": {"url": "s3://bucket"}}, "credentialsSecret"),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(values, field):

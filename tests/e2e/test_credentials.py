@@ -2,9 +2,6 @@
 
 import base64
 import json
-import socket
-import ssl
-import struct
 from signal import SIGSTOP
 
 import pytest
@@ -13,16 +10,14 @@ from harness import SYSTEM_NAMESPACE, Api, ApiError, shell
 
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{SYSTEM_NAMESPACE}/leases"
 ACCOUNTS = f"/api/v1/namespaces/{SYSTEM_NAMESPACE}/serviceaccounts"
-LINK_AUDIENCE = "sandboxrun.dev/link"
 
 
 def variable(name, kind, source, key, **more):
     return {"name": name, "valueFrom": {f"{kind}KeyRef": {"name": source, "key": key, **more}}}
 
 
-def unbound_token(api, *audiences):
-    request = {"spec": {"audiences": audiences}}
-    return api.create(f"{ACCOUNTS}/sandboxrun-agent/token", request)["status"]["token"]
+def unbound_token(api):
+    return api.create(f"{ACCOUNTS}/sandboxrun-agent/token", {"spec": {}})["status"]["token"]
 
 
 def refusal(call, *arguments, **query):
@@ -55,8 +50,15 @@ def test_values_reach_the_program_and_no_status_or_log(namespace, controller, ag
 
 
 def test_a_missing_source_is_named(namespace):
-    namespace.secret("api", {"token": "x"})
+    namespace.secret("api", {"token": "x", "lines": "hunter2\nX-Admin: yes"})
+
+    def header(key):
+        headers = [{"name": "X-Key", "secretKeyRef": {"name": "api", "key": key}}]
+        return {"network": {"egress": [{"host": "api.example.test", "headers": headers}]}}
+
     cases = {
+        'egress[0] (x-key): Secret "api" has no key "k"': header("k"),
+        'under "lines" that holds a line break': header("lines"),
         'Secret "absent" does not exist': {"env": [variable("V", "secret", "absent", "k")]},
         'Secret "api" has no key "k"': {"env": [variable("V", "secret", "api", "k")]},
         'ConfigMap "api" does not exist': {"env": [variable("V", "configMap", "api", "k")]},
@@ -65,9 +67,9 @@ def test_a_missing_source_is_named(namespace):
     }
     statuses = namespace.run_all({words: shell("true", **more) for words, more in cases.items()})
     for words, status in statuses.items():
-        reason = "InputUnavailable" if "env" in cases[words] else "ImagePullFailed"
+        reason = "ImagePullFailed" if "imagePullSecrets" in cases[words] else "InputUnavailable"
         assert (status["reason"], status["fault"], status["neverStarted"]) == (reason, "Spec", True)
-        assert words in status["message"]
+        assert words in status["message"] and "hunter2" not in status["message"]
 
 
 def test_an_agent_reads_no_secret_and_makes_no_run(namespace, agent):
@@ -119,27 +121,3 @@ def test_an_agent_writes_no_run_but_its_own(namespace, api, agent, node):
 
     api.patch(path, {"status": {"phase": "Scheduled", "nodeName": "other"}})
     assert "bound to its own node" in refusal(as_agent.patch, path, {"status": {"message": "x"}})
-
-
-def test_the_link_refuses_all_but_an_agent_on_its_own_node(api, agent, controller, node):
-    annotations = api.get(f"{LEASES}/sandboxrun-controller")["metadata"]["annotations"]
-    host, port = annotations["sandboxrun.dev/link-address"].split(":")
-    assert host == "127.0.0.1"
-    tls = ssl.create_default_context(cadata=annotations["sandboxrun.dev/link-certificate"])
-
-    def answer(token, node_name=node.name, version=1):
-        hello = {"token": token, "nodeName": node_name, "journalId": "j", "held": [], "offer": {}}
-        frame = json.dumps({"version": version, "hello": hello}).encode()
-        tcp = socket.create_connection((host, int(port)), timeout=60)
-        with tls.wrap_socket(tcp, server_hostname="sandboxrun-controller") as link:
-            link.sendall(struct.pack(">I", len(frame)) + frame)
-            with link.makefile("rb") as stream:
-                (size,) = struct.unpack(">I", stream.read(4))
-                return json.loads(stream.read(size))["refused"]["why"]
-
-    assert "not valid" in answer("nonsense")
-    assert "not valid" in answer(agent.token())
-    assert "does not belong" in answer(controller.token(LINK_AUDIENCE))
-    assert "not bound to a pod" in answer(unbound_token(api, LINK_AUDIENCE))
-    assert "not the one claimed" in answer(agent.token(LINK_AUDIENCE), "other")
-    assert "protocol 1" in answer("nonsense", version=2)

@@ -81,19 +81,19 @@ impl Cluster {
         if let Some(run) = self.runs.get_mut(&uid)
             && !std::mem::replace(&mut run.in_urgent_lane, true)
         {
-            self.urgent.waiting.push_back(uid);
+            self.urgent.push(&run.view.id);
         }
     }
 
     fn take_turns(&mut self, now: Now) {
         while self.urgent.writing < URGENT_WRITES
-            && let Some(uid) = self.urgent.waiting.pop_front()
+            && let Some(uid) = self.urgent.pop()
         {
             self.runs.entry(uid.clone()).and_modify(|run| run.in_urgent_lane = false);
             self.take_turn(uid, false, now);
         }
         while self.background.writing < BACKGROUND_WRITES
-            && let Some(uid) = self.background.waiting.pop_front()
+            && let Some(uid) = self.background.pop()
         {
             self.runs.entry(uid.clone()).and_modify(|run| run.in_background_lane = false);
             self.take_turn(uid, true, now);
@@ -111,7 +111,7 @@ impl Cluster {
                 if let Some(run) = self.runs.get_mut(&uid)
                     && !std::mem::replace(&mut run.in_background_lane, true)
                 {
-                    self.background.waiting.push_back(uid);
+                    self.background.push(&run.view.id);
                 }
             }
         }
@@ -159,9 +159,11 @@ impl Cluster {
                 let judged = outcome.reason == Reason::PolicyDenied && run.view.node().is_none();
                 let finished = status()?.finished(*outcome, now.wall);
                 match policies.filter(|_| judged) {
-                    Some(policies) => {
-                        Move::Urgent(Change::Deny(Box::new(finished), policies.clone()))
-                    }
+                    Some(policies) => Move::Urgent(Change::Deny(
+                        Box::new(finished),
+                        policies.clone(),
+                        run.first_seen,
+                    )),
                     None => urgent(finished),
                 }
             }

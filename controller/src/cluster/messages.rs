@@ -188,8 +188,8 @@ pub struct Write {
 #[derive(Debug)]
 pub enum Change {
     Bind(Box<SandboxRunStatus>, GrantId, Grounds),
-    /// Only if the API server still has these policies for the run's namespace.
-    Deny(Box<SandboxRunStatus>, Arc<Policies>),
+    /// Only if the API server has had these policies for the run's namespace since this moment.
+    Deny(Box<SandboxRunStatus>, Arc<Policies>, Instant),
     Status(Box<SandboxRunStatus>),
     ObservedGeneration(i64),
     Delete,

@@ -6,7 +6,8 @@
 //! - `view`: what is kept of a run. `steps`: what one run needs next, as a pure function.
 //! - `policies`: which apply to each namespace. `basis`: a run that waits, resolved under them.
 //! - `networks`: live runs' rules and Secrets. `addresses`: the cluster's own networks.
-//! - `runs`: each run's place in the queue and its one write at a time. `decide` drives them.
+//! - `runs`: each run's place in the queue and its one write at a time. `decide` drives them,
+//!   through a `lane` for each kind of write.
 //! - `nodes`: links, and which runs each agent holds. `liveness`: when an agent counts as lost.
 //! - `templates`: revisions, the nodes that build them, pools and their status.
 //! - `notices`: the events that a change deserves.
@@ -14,6 +15,7 @@
 mod addresses;
 mod basis;
 mod decide;
+mod lane;
 mod liveness;
 mod messages;
 mod networks;
@@ -27,13 +29,14 @@ mod templates;
 mod tests;
 mod view;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
 use sandboxrun_rules::placement::Scheduler;
 
 pub use self::addresses::{networks, networks_of_node};
 pub use self::basis::Grounds;
+use self::lane::Lane;
 pub use self::liveness::LeaseView;
 pub use self::messages::{Action, Change, Input, LinkId, Now, Setback, Watched, Write, Written};
 pub use self::networks::SecretRead;
@@ -66,12 +69,6 @@ pub struct Cluster {
     timers: BTreeSet<(Instant, Uid)>,
     grants: u64,
     actions: Vec<Action>,
-}
-
-#[derive(Default)]
-struct Lane {
-    waiting: VecDeque<Uid>,
-    writing: usize,
 }
 
 impl Cluster {

@@ -10,7 +10,7 @@ use sandboxrun_rules::placement::Explanation;
 use sandboxrun_rules::{Policies, Policy};
 use serde::Deserialize;
 
-use super::view::ObjectId;
+use super::view::{ObjectId, field};
 use super::{Cluster, Now, Uid};
 
 pub type Labels = BTreeMap<String, String>;
@@ -33,7 +33,11 @@ pub fn read_policy(object: &DynamicObject) -> Policy {
     let (name, spec) = (object.name_any(), &object.data["spec"]);
     match SandboxPolicySpec::deserialize(spec) {
         Ok(spec) => Policy::new(&name, &spec),
-        Err(error) => Policy::unreadable(&name, format!("spec: {error}")),
+        Err(error) => {
+            // A selector that cannot be read is taken to select everything.
+            let selector = field(spec, "namespaceSelector");
+            Policy::unreadable_for(&name, &selector, format!("spec: {error}"))
+        }
     }
 }
 

@@ -34,6 +34,7 @@ pub(super) struct Run {
     pub outdated: bool,
     /// Set when the present binding is known to be void.
     pub setback: Option<Setback>,
+    pub first_seen: Instant,
     pub waiting_since: Timestamp,
     pub retry: Backoff,
     pub requeue: Backoff,
@@ -97,6 +98,7 @@ impl Run {
     fn new(view: RunView, now: Now) -> Self {
         Self {
             waiting_since: later(view.created, CREATION_PRECISION).min(now.wall),
+            first_seen: now.instant,
             view,
             basis: None,
             seat: Seat::None,

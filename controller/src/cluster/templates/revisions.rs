@@ -138,6 +138,10 @@ impl Template {
             Ok(spec) => resolve(spec, policies),
             Err(problem) => Err((TemplateReason::InvalidSpec, problem.clone())),
         });
+        if self.resolved.is_err() {
+            // Nothing reads its Secrets now, so what was read must not serve when it comes back.
+            self.fetch = Fetch::default();
+        }
         self.judge_previous();
     }
 

@@ -29,7 +29,7 @@ pub struct FakeWorld {
     pub history: Vec<String>,
     pub other_actions: Vec<Action>,
     pub leader_renews: bool,
-    /// The watch events that a new leader lists, besides those of runs, templates and nodes.
+    /// Their specs, by name.
     pub policies: BTreeMap<String, Value>,
     pub namespaces: BTreeMap<String, Labels>,
     /// The value of every key of each Secret, in any namespace.
@@ -239,7 +239,7 @@ impl FakeWorld {
             return Written::Outdated;
         }
         let what = match &write.change {
-            Change::Bind(status, ..) | Change::Deny(status, _) | Change::Status(status) => {
+            Change::Bind(status, ..) | Change::Deny(status, ..) | Change::Status(status) => {
                 assert!(!self.status(run).phase.is_final(), "a final status was replaced");
                 self.edit(run, |object| object["status"] = json!(status));
                 status.reason.unwrap().to_string()

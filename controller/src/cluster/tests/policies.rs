@@ -6,6 +6,7 @@ use serde_json::json;
 use super::fake::FakeWorld;
 use super::fake_parts::named;
 use super::templates::{build_all, holds, shares, status, with_template};
+use crate::cluster::decide::URGENT_WRITES;
 use crate::cluster::{Input, Watched};
 
 #[test]
@@ -148,4 +149,15 @@ fn the_old_revision_of_a_template_is_judged_too() {
     world.pass(2);
     assert_eq!(shares(&world), [[0]]);
     assert_eq!(world.status("a").reason, Some(Reason::TemplateNotReady));
+}
+
+#[test]
+fn a_flood_of_denials_does_not_delay_the_bind_of_another_namespace() {
+    let mut world = FakeWorld::new(&[1]);
+    world.set_policy("p", json!({"allowedImages": []}));
+    (0..1000).for_each(|n| world.create(&format!("r{n}"), json!({})));
+    world.create("other/b", json!({}));
+    world.settle();
+    let turn = world.history.iter().position(|write| write == "other/b:Starting").unwrap();
+    assert_eq!((turn, world.history.len()), (URGENT_WRITES + 1, 1001));
 }

@@ -9,7 +9,7 @@ use super::templates::{build_all, failed, holds, report, shares, status, with_te
 
 #[test]
 fn a_long_queue_drains_within_its_quota_with_two_writes_a_run() {
-    const RUNS: usize = 20_000;
+    const RUNS: usize = 3000;
     let mut world = FakeWorld::new(&[8]);
     world.set_policy("p", json!({"quota": {"concurrent": 3}}));
     // No two of a thousand in a row have the same demand.

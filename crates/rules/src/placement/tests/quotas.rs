@@ -58,6 +58,28 @@ fn priority_goes_first_then_the_smaller_share_then_the_longer_wait() {
     assert_eq!(order, ["urgent", "urgent", "b", "b", "a", "b", "a"]);
 }
 
+/// With a pass for each run that ends, this would take minutes if a pass read the whole queue.
+#[test]
+fn twenty_thousand_different_runs_drain_evenly_among_namespaces() {
+    let mut scheduler = cluster((0..10).map(|_| (node(), Some(agent(4)))));
+    scheduler.set_quota("0", cores_at_most(2));
+    let spec = |n| json!({"limits": {"memory": (64 << 20) + n * 4096}});
+    let requests: Vec<_> = (0..20_000)
+        .map(|n| Request { namespace: (n / 5000).to_string(), ..request(spec(n)) })
+        .collect();
+    for (index, request) in requests.iter().enumerate() {
+        scheduler.enqueue(index, request);
+    }
+    let mut live = std::collections::VecDeque::from(scheduler.place());
+    assert_eq!(["0", "1", "2", "3"].map(|name| scheduler.usage(name).vms), [2, 13, 13, 12]);
+    for _ in 0..requests.len() {
+        let (run, node) = live.pop_front().unwrap();
+        end(&mut scheduler, &node, &requests[run]);
+        live.extend(scheduler.place());
+    }
+    assert!(live.is_empty());
+}
+
 #[test]
 fn small_pools_are_filled_and_large_ones_share_the_rest() {
     let cases: [(u32, &[u32], &[u32]); 4] = [
