@@ -1,0 +1,171 @@
+//! What a gate tells of itself: an event for each step, and a summary at the end.
+
+mod summary;
+
+use std::net::IpAddr;
+use std::sync::Mutex;
+
+use serde::Serialize;
+
+use crate::{Reason, lock};
+use summary::Tally;
+pub use summary::{Entry, Summary};
+
+const MAX_TEXT: usize = 256;
+/// How many streams past a gate's bound are still told of.
+const EXCESS_STREAMS: u64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    Lookup,
+    /// The decision on a connection, before any byte flows.
+    Connection,
+    /// The end of one that was accepted. It is not `allowed` if the proxy cut it.
+    Close,
+    /// One that the proxy read, on an intercepted connection.
+    Request,
+}
+
+/// All its text is short, printable ASCII.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    pub kind: Kind,
+    /// Counts a gate's lookups and connections from 1. The events of one connection share it.
+    pub stream: u64,
+    pub host: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    pub allowed: bool,
+    /// Why it was denied, or failed although it was allowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The one that was dialled, or that the guard refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_sent: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_received: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_millis: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// As the program wrote it, without the query.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+}
+
+impl Event {
+    pub(crate) fn new(kind: Kind, stream: u64, host: String, port: Option<u16>) -> Self {
+        Self {
+            kind,
+            stream,
+            host,
+            port,
+            allowed: true,
+            reason: None,
+            address: None,
+            bytes_sent: None,
+            bytes_received: None,
+            duration_millis: None,
+            method: None,
+            path: None,
+            status: None,
+        }
+    }
+
+    pub(crate) fn because(mut self, reason: Option<&Reason>) -> Self {
+        self.allowed = !reason.is_some_and(Reason::is_denial);
+        self.reason = reason.map(|reason| inert(reason.to_string()));
+        if let Some(Reason::Guarded { address, .. }) = reason {
+            self.address = Some(*address);
+        }
+        self
+    }
+}
+
+/// Makes a guest's or a server's bytes fit for a log, a status and a terminal.
+pub(crate) fn inert(text: impl AsRef<[u8]>) -> String {
+    let printable = |byte: &u8| if (b' '..=b'~').contains(byte) { char::from(*byte) } else { '?' };
+    text.as_ref().iter().take(MAX_TEXT).map(printable).collect()
+}
+
+pub(crate) struct Audit {
+    observer: Box<dyn Fn(&Event) + Send + Sync>,
+    max_streams: u64,
+    books: Mutex<Books>,
+}
+
+#[derive(Default)]
+struct Books {
+    tally: Tally,
+    allowed_requests: u64,
+    denied_requests: u64,
+    unlogged: u64,
+}
+
+impl Audit {
+    pub fn new(max_streams: u64, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        Self { observer: Box::new(observer), max_streams, books: Mutex::default() }
+    }
+
+    pub fn record(&self, event: &Event) {
+        let mut books = lock(&self.books);
+        books.tally.add(event);
+        let is_within_bound = if event.kind == Kind::Request {
+            // Counted apart, so that a flood of allowed requests hides no denial.
+            let count = if event.allowed {
+                &mut books.allowed_requests
+            } else {
+                &mut books.denied_requests
+            };
+            *count += 1;
+            *count <= self.max_streams
+        } else {
+            event.stream <= self.max_streams.saturating_add(EXCESS_STREAMS)
+        };
+        books.unlogged += u64::from(!is_within_bound);
+        drop(books);
+        if is_within_bound {
+            (self.observer)(event);
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        let books = lock(&self.books);
+        Summary { unlogged: books.unlogged, ..books.tally.summary() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn text_is_short_and_printable() {
+        assert_eq!(inert("a\n\x1b[1m\u{202e}b"), "a??[1m???b");
+        assert_eq!(inert([b'a'; 1000]).len(), MAX_TEXT);
+    }
+
+    #[test]
+    fn events_are_bounded_and_the_rest_is_counted() {
+        let (sender, events) = mpsc::channel();
+        let audit = Audit::new(3, move |event| sender.send(event.clone()).unwrap());
+        let event = |kind, stream| Event::new(kind, stream, "a.test".into(), None);
+        for stream in 1..=100 {
+            audit.record(&event(Kind::Lookup, stream));
+            audit.record(&event(Kind::Request, 1));
+        }
+        audit.record(&event(Kind::Request, 1).because(Some(&Reason::Trace)));
+        let events: Vec<_> = events.try_iter().collect();
+        assert_eq!(events.len(), 3 + 16 + 3 + 1);
+        assert!(!events.last().unwrap().allowed);
+        assert_eq!(audit.summary().unlogged, 201 - 23);
+    }
+}
