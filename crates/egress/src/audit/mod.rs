@@ -103,7 +103,6 @@ pub(crate) struct Audit {
 #[derive(Default)]
 struct Books {
     tally: Tally,
-    allowed_requests: u64,
     denied_requests: u64,
     unlogged: u64,
 }
@@ -116,17 +115,14 @@ impl Audit {
     pub fn record(&self, event: &Event) {
         let mut books = lock(&self.books);
         books.tally.add(event);
-        let is_within_bound = if event.kind == Kind::Request {
-            // Counted apart, so that a flood of allowed requests hides no denial.
-            let count = if event.allowed {
-                &mut books.allowed_requests
-            } else {
-                &mut books.denied_requests
-            };
-            *count += 1;
-            *count <= self.max_streams
-        } else {
-            event.stream <= self.max_streams.saturating_add(EXCESS_STREAMS)
+        let is_within_bound = match event.kind {
+            // What reaches a server is never hidden. The bound on bytes ends these too.
+            Kind::Request if event.allowed => true,
+            Kind::Request => {
+                books.denied_requests += 1;
+                books.denied_requests <= self.max_streams
+            }
+            _ => event.stream <= self.max_streams.saturating_add(EXCESS_STREAMS),
         };
         books.unlogged += u64::from(!is_within_bound);
         drop(books);
@@ -154,18 +150,18 @@ mod tests {
     }
 
     #[test]
-    fn events_are_bounded_and_the_rest_is_counted() {
+    fn denials_are_bounded_and_hide_nothing_that_was_allowed() {
         let (sender, events) = mpsc::channel();
         let audit = Audit::new(3, move |event| sender.send(event.clone()).unwrap());
         let event = |kind, stream| Event::new(kind, stream, "a.test".into(), None);
         for stream in 1..=100 {
             audit.record(&event(Kind::Lookup, stream));
-            audit.record(&event(Kind::Request, 1));
+            audit.record(&event(Kind::Request, 1).because(Some(&Reason::Trace)));
         }
-        audit.record(&event(Kind::Request, 1).because(Some(&Reason::Trace)));
+        audit.record(&event(Kind::Request, 1));
         let events: Vec<_> = events.try_iter().collect();
         assert_eq!(events.len(), 3 + 16 + 3 + 1);
-        assert!(!events.last().unwrap().allowed);
+        assert!(events.last().unwrap().allowed);
         assert_eq!(audit.summary().unlogged, 201 - 23);
     }
 }

@@ -11,6 +11,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::slots::Seat;
 use super::{Direction, Meter, Shared};
 use crate::dial::Dialled;
 use crate::relay::Socket;
@@ -45,7 +46,7 @@ impl Connection {
         Arc::new(Self { gate, guest, endpoint, meter, ending, opened })
     }
 
-    pub(super) async fn carry(self: Arc<Self>, route: Route, dialled: Dialled) {
+    pub(super) async fn carry(self: Arc<Self>, route: Route, dialled: Dialled, mut seat: Seat) {
         let start = Instant::now();
         let carrying = async {
             if route.intercepts() {
@@ -58,7 +59,7 @@ impl Connection {
             biased;
             () = self.revoked(route.clone()) => Err(Reason::Revoked),
             result = carrying => result,
-            () = self.abandoned() => Ok(()),
+            () = self.abandoned(&mut seat) => Ok(()),
             () = self.gate.closed.cancelled() => Ok(()),
         };
         let event = Event {
@@ -108,11 +109,12 @@ impl Connection {
         }
     }
 
-    async fn abandoned(&self) {
+    async fn abandoned(&self, seat: &mut Seat) {
         self.gate.closing.run_until_cancelled(self.hung_up()).await;
         // Reads now give what is queued and then the end, and writes fail.
         self.guest.shut(Shutdown::Both);
         self.ending.cancel();
+        seat.mark_ending();
         sleep(DRAIN_TIMEOUT).await;
     }
 

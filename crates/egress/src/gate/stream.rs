@@ -1,11 +1,11 @@
 //! One stream of a guest, from its request to the answer.
 
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::socket::{MsgFlags, send};
 use sandboxrun_protocol::egress::{Answer, HEADER, Request};
-use std::os::fd::AsRawFd;
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
@@ -53,7 +53,7 @@ pub(super) async fn serve(gate: Arc<Shared>, mut guest: UnixStream, number: u64,
     gate.audit.record(&event.clone().because(decision.as_ref().err()));
     answer(&guest, decision.as_ref().map_or_else(Reason::answer, |_| Answer::Accepted));
     if let Ok(Some((endpoint, route, dialled))) = decision {
-        Connection::new(gate, guest, endpoint, event).carry(route, dialled).await;
+        Connection::new(gate, guest, endpoint, event).carry(route, dialled, seat).await;
     }
 }
 

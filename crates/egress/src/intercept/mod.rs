@@ -18,7 +18,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::server::Acceptor;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, copy_bidirectional};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::LazyConfigAcceptor;
 
 use crate::gate::Connection;
@@ -33,6 +33,8 @@ const TLS_HANDSHAKE: u8 = 0x16;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a connection is kept with no request, as it holds buffers.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a WebSocket outlives the program's end of it.
+const LAST_FRAMES_TIMEOUT: Duration = Duration::from_millis(250);
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -67,7 +69,7 @@ pub(crate) async fn serve(connection: &Arc<Connection>, server: TcpStream) -> Re
         let (mut program, mut server) = (TokioIo::new(program), TokioIo::new(server));
         let drained = async {
             connection.ending.cancelled().await;
-            tokio::time::sleep(Duration::from_millis(250)).await;
+            sleep(LAST_FRAMES_TIMEOUT).await;
         };
         tokio::select! {
             _ = copy_bidirectional(&mut program, &mut server) => {}

@@ -61,7 +61,7 @@ fn is_harmless(segment: &str) -> bool {
             return str::from_utf8(&decoded).is_ok_and(|text| {
                 !text.contains(char::is_control)
                     && !text.to_ascii_lowercase().contains("%u00")
-                    && !text.split(['/', '\\']).any(leads_up)
+                    && !text.split(['/', '\\', ';', '?', '#']).any(leads_up)
             });
         }
         bytes = decoded;
@@ -69,10 +69,9 @@ fn is_harmless(segment: &str) -> bool {
     false
 }
 
-/// Tomcat reads `..;x` as `..`, and Windows `.. `.
+/// Windows drops spaces and further dots.
 fn leads_up(piece: &str) -> bool {
-    let name = piece.split([';', '?', '#']).next().unwrap_or(piece);
-    name.contains("..") && name.trim_matches(['.', ' ']).is_empty()
+    piece.contains("..") && piece.trim_matches(['.', ' ']).is_empty()
 }
 
 #[cfg(test)]
@@ -115,6 +114,7 @@ mod tests {
             "/a/..\\b",
             "/a/..%5cb",
             "/a/..;/b",
+            "/a/.;..",
             "/a/..%3Bx/b",
             "/a/%252e%252e/b",
             "/a/%25252e%25252e/b",

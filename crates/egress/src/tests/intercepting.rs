@@ -129,7 +129,8 @@ async fn the_server_must_prove_its_name_or_address() {
 
     let mut guest = secure(&bench, "127.0.0.1", web.port).await;
     say(&mut guest, "GET /v1 HTTP/1.0\r\n\r\n").await;
-    let head = read_through(&mut web.accept().await.unwrap(), BLANK).await;
+    let mut server = web.accept().await.unwrap();
+    let head = read_through(&mut server, BLANK).await;
     assert!(head.contains(TOKEN) && head.contains("Host: 127.0.0.1:"), "{head}");
 
     let untrusting = Bench::new(vec![with_token("a.test", web.port, TOKEN)]).await;
