@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use kube::{Api, Client};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sandboxrun_crds::NodeProblem;
 use sandboxrun_images::{RegistryConfig, Store};
 use sandboxrun_sandbox::HostConfig;
@@ -18,16 +20,18 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
+use crate::audit::{Audit, Output};
 use crate::catalog::Catalog;
 use crate::dispatch::Dispatcher;
-use crate::flags::Flags;
+use crate::files::{self, Files};
+use crate::flags::{EgressFlagError, Flags};
 use crate::journal::Journal;
 use crate::label::Labeller;
 use crate::lease::{self, NodeLease, Renew};
 use crate::link::Linker;
 use crate::node::{Node, until};
 use crate::probe::{self, off_thread, until_fixed};
-use crate::run::Context;
+use crate::run::{Context, close_trails};
 use crate::{health, state_dir};
 
 /// After the grace period, for the runs that it ended to be reported.
@@ -42,6 +46,12 @@ pub enum AgentError {
     StateDir(#[from] state_dir::LockError),
     #[error("cannot read --registries-file {0}: {1}")]
     Registries(PathBuf, io::Error),
+    #[error(transparent)]
+    Egress(#[from] EgressFlagError),
+    #[error(transparent)]
+    Store(#[from] files::SetupError),
+    #[error("cannot write to --audit-log {0}: {1}")]
+    AuditLog(Output, io::Error),
     #[error("cannot listen on --health-listen {0}: {1}")]
     Health(SocketAddr, io::Error),
     #[error("cannot find the API server")]
@@ -58,7 +68,16 @@ pub async fn run(flags: Flags) -> Result<(), AgentError> {
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let registries = flags.registries_file.as_deref().map(read_registries).transpose()?;
     let host = host_config(&flags)?;
+    // First, since the proxy takes its bound on connections from it.
+    if let Err(error) = raise_descriptor_limit() {
+        warn!("cannot raise the limit on open files: {error}");
+    }
+    let proxy = flags.egress.proxy()?;
+    let files = Files::new(flags.store(), proxy.clone())?;
     let _lock = state_dir::lock(&flags.state_dir).await?;
+    if let Some(output) = &flags.audit_log {
+        output.check().map_err(|error| AgentError::AuditLog(output.clone(), error))?;
+    }
     let listener = match flags.health_listen {
         Some(at) => Some(TcpListener::bind(at).await.map_err(|e| AgentError::Health(at, e))?),
         None => None,
@@ -71,9 +90,10 @@ pub async fn run(flags: Flags) -> Result<(), AgentError> {
     let duration = flags.lease_duration.to_std();
     let mut lease = NodeLease::new(client.clone(), &flags.namespace, &flags.node_name, duration);
     let labeller = Labeller::new(client.clone(), &flags.node_name, node.clone());
+    let mut opened_audit = None;
     let serve = async {
         let storage = open_storage(&flags, registries.unwrap_or_default(), &node);
-        let (journal, images) = tokio::select! {
+        let (journal, images, audit) = tokio::select! {
             storage = storage => storage,
             () = until(&node, |state| state.draining) => return Ok(()),
         };
@@ -82,6 +102,9 @@ pub async fn run(flags: Flags) -> Result<(), AgentError> {
             node_name: flags.node_name.clone(),
             node: node.clone(),
             journal,
+            audit: opened_audit.insert(audit).clone(),
+            proxy,
+            files,
             images,
             catalog: Catalog::new(),
             vms: OnceLock::new(),
@@ -101,8 +124,14 @@ pub async fn run(flags: Flags) -> Result<(), AgentError> {
 
     let last_state = node.borrow().clone();
     let farewell = async { tokio::join!(lease.renew(&last_state), labeller.set(false)) };
-    if !matches!(timeout(FAREWELL_TIME, farewell).await, Ok((Ok(()), Ok(_)))) {
+    let last_lines = OptionFuture::from(opened_audit.as_ref().map(Audit::close));
+    let (told, written) =
+        tokio::join!(timeout(FAREWELL_TIME, farewell), timeout(FAREWELL_TIME, last_lines));
+    if !matches!(told, Ok((Ok(()), Ok(_)))) {
         warn!("could not tell the API server that this agent has stopped");
+    }
+    if !matches!(written, Ok(None | Some(Ok(())))) {
+        warn!("the last lines of the audit log are lost");
     }
     info!("stopped");
     Ok(())
@@ -161,8 +190,8 @@ async fn open_storage(
     flags: &Flags,
     registries: Vec<RegistryConfig>,
     node: &Node,
-) -> (Journal, Store) {
-    until_fixed(node, async || {
+) -> (Journal, Store, Audit) {
+    let (journal, images) = until_fixed(node, async || {
         let (folder, limits) = (flags.state_dir.clone(), flags.image_limits());
         let registries = registries.clone();
         off_thread(move || {
@@ -176,7 +205,26 @@ async fn open_storage(
         })
         .await
     })
-    .await
+    .await;
+
+    let (audit, cut_short) = until_fixed(node, async || {
+        let (output, size) = (flags.audit_log(), flags.audit_log_size);
+        let (folder, name, node) = (flags.state_dir.clone(), flags.node_name.clone(), node.clone());
+        let opened = off_thread(move || Audit::open(output, size, &folder, name, node)).await;
+        opened.map_err(|error| NodeProblem {
+            cause: format!("cannot keep track of the audit log: {error}"),
+            fix: "Check that the node's state folder is writable and has room.".into(),
+        })
+    })
+    .await;
+    close_trails(&audit, &journal, cut_short).await;
+    (journal, images, audit)
+}
+
+/// Each connection of a guest takes two descriptors, and the usual soft limit is 1024.
+fn raise_descriptor_limit() -> nix::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
 }
 
 fn read_registries(path: &Path) -> Result<Vec<RegistryConfig>, AgentError> {

@@ -5,19 +5,23 @@
 //! - `link`, `dispatch`: grants from the controller meet the watch of this node's runs.
 //! - `run`: one task for each run, from the pull to the final status. `vms`: where it gets its VM.
 //! - `catalog`: the templates on this node, their builds and the sizes of their pools.
+//! - `network`, `files`: what enters and leaves a guest. `audit`: the record of all that.
 //! - `journal`: what survives a crash, so that no run starts twice.
 #![forbid(unsafe_code)]
 
 mod agent;
+mod audit;
 mod backoff;
 mod catalog;
 mod dispatch;
+mod files;
 mod flags;
 mod health;
 mod journal;
 mod label;
 mod lease;
 mod link;
+mod network;
 mod node;
 mod probe;
 mod request;

@@ -35,6 +35,8 @@ pub struct NodeState {
     pub tenure: Option<Tenure>,
     /// Why the last try to reach the controller failed, once that has gone on for a while.
     pub link_error: Option<String>,
+    /// Why the audit log cannot be written, while that lasts.
+    pub audit_error: Option<String>,
     /// The first list of this node's runs has arrived.
     pub listed: bool,
     pub draining: bool,
@@ -49,6 +51,7 @@ impl NodeState {
         match &self.tenure {
             _ if self.draining => Err("the agent is stopping"),
             _ if self.fitness != Fitness::Fit => Err("the node cannot boot a guest"),
+            _ if self.audit_error.is_some() => Err("the agent cannot write its audit log"),
             None => Err("the agent cannot renew its Lease"),
             Some(tenure) => Ok(tenure.clone()),
         }
@@ -61,6 +64,10 @@ impl NodeState {
                 "If it does not come back, look at its pod.",
             ),
             (Fitness::Unfit(problem), ..) => return Some(problem.clone()),
+            _ if let Some(error) = &self.audit_error => (
+                format!("cannot write the audit log to {error}"),
+                "Check that --audit-log is writable and has room, or that something reads it.",
+            ),
             (_, Label::Failed(error), _) => (
                 format!("cannot label the Node: {error}"),
                 "Check --node-name, and that the agent's service account may patch its Node.",
@@ -115,6 +122,7 @@ mod tests {
             (NodeState { fitness: Fitness::Unfit(no_kvm), ..well() }, false, Some("no KVM")),
             (NodeState { label: Label::Failed("403".into()), ..well() }, true, Some("403")),
             (NodeState { link_error: Some("refused".into()), ..well() }, true, Some("refused")),
+            (NodeState { audit_error: Some("full".into()), ..well() }, false, Some("audit log")),
             (NodeState { draining: true, ..well() }, false, Some("is stopping")),
             (NodeState { tenure: None, ..well() }, false, None),
         ] {

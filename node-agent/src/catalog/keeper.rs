@@ -10,12 +10,13 @@ use sandboxrun_images::{Fault, Image};
 use sandboxrun_rpc::TemplateOrder;
 use sandboxrun_rules::placement::build_charge;
 use sandboxrun_rules::{prepare_run, script_run};
-use sandboxrun_sandbox::{RunLimits, Verdict};
+use sandboxrun_sandbox::{RunLimits, Sandbox, Verdict};
 use sandboxrun_templates::{BuildError, Prepare, Recipe};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
+use super::prepare::{self, Preparation};
 use super::{BuildFailure, State, serves};
 use crate::backoff::Backoff;
 use crate::node::{Fitness, until};
@@ -39,7 +40,7 @@ pub async fn keep(
     let mut backoff = Backoff::for_repairs();
     loop {
         let order = orders.borrow_and_update().clone();
-        match build(&context, &order, || publish(State::Building)).await {
+        match build(&context, &order, &orders, || publish(State::Building)).await {
             Ok(pool) => {
                 let (source, since) = (pool.source(), Instant::now());
                 info!(image = source.image().digest(), "the template is ready");
@@ -70,13 +71,14 @@ pub async fn keep(
                 warn!("cannot build the template: {}", failure.message);
                 let retrying = failure.retrying;
                 publish(State::Failed(failure));
-                let other_image = |now: &TemplateOrder| {
+                let worth_a_try = |now: &TemplateOrder| {
                     now.image_digest != order.image_digest
+                        || prepare::network(now) != prepare::network(&order)
                         || (retrying && now.pull_secrets != order.pull_secrets)
                 };
                 tokio::select! {
                     () = backoff.pause(), if retrying => {}
-                    open = async { orders.wait_for(other_image).await.is_ok() } => {
+                    open = async { orders.wait_for(worth_a_try).await.is_ok() } => {
                         if !open {
                             return;
                         }
@@ -91,6 +93,7 @@ pub async fn keep(
 async fn build(
     context: &Context,
     order: &TemplateOrder,
+    orders: &watch::Receiver<TemplateOrder>,
     building: impl Fn(),
 ) -> Result<Pool, BuildFailure> {
     until(&context.node, |state| state.fitness == Fitness::Fit).await;
@@ -122,8 +125,13 @@ async fn build(
     building();
     let _turn = context.catalog.build_turn.acquire().await;
     let _room = vms.room_to_build(memory).await;
-    let template = vms.templates.build(recipe).await.map_err(explain)?;
-    Ok(Pool::open(vms, Built::new(template, image, order.template.defaults.limits)))
+    let (run, image_digest) = (prepare_run(&order.template), image.digest());
+    let mut preparation = Preparation { context, orders, run, image_digest, troubles: "".into() };
+    let run_prepare =
+        async |vm: &mut Sandbox, prepare: &Prepare| preparation.run(vm, prepare).await;
+    let built = vms.templates.build(recipe, run_prepare).await;
+    let template = built.map_err(|error| explain(error, &preparation.troubles))?;
+    Ok(Pool::open(vms, Built::new(template, image, &order.template.defaults)))
 }
 
 /// A tag stays in the name, and the digest overrides it.
@@ -142,21 +150,22 @@ fn recipe(order: &TemplateOrder, image: &Image) -> Result<Recipe, BuildFailure> 
         let program = program(&run, image).map_err(|error| {
             of_the_spec(TemplateReason::PrepareFailed, format!("prepare cannot start: {error}"), "")
         })?;
-        Ok(Prepare { program, shape: shape(&run.limits), limits })
+        Ok(Prepare { program, shape: shape(&run), limits })
     };
     Ok(Recipe {
         owner: format!("{}/{}", order.namespace, order.key.uid),
         image: image.path().into(),
         image_digest: image.digest().into(),
         prepare: prepare_run(template).map(prepare).transpose()?,
-        shape: shape(&template.defaults.limits),
+        shape: shape(&template.defaults),
         // A template need not say how to run a script: its runs can.
         script_run: program(&script_run(template), image).ok(),
         preload: template.preload.clone(),
     })
 }
 
-fn explain(error: BuildError) -> BuildFailure {
+/// `troubles` is what the network refused `prepare`.
+fn explain(error: BuildError, troubles: &str) -> BuildFailure {
     let cause = error.to_string();
     let cause = cause.trim_end_matches('.');
     match &error {
@@ -175,7 +184,7 @@ fn explain(error: BuildError) -> BuildFailure {
                 Verdict::StartError(_) => "The image must have /bin/sh.",
                 Verdict::Exited(_) | Verdict::GuestCrashed(_) => "See status.log.",
             };
-            of_the_spec(TemplateReason::PrepareFailed, format!("{cause}. {advice}"), log)
+            of_the_spec(TemplateReason::PrepareFailed, format!("{cause}.{troubles} {advice}"), log)
         }
     }
 }
@@ -210,7 +219,7 @@ mod tests {
                 "pandas",
             ),
         ] {
-            let failure = explain(error);
+            let failure = explain(error, "");
             assert_eq!(failure.reason, reason);
             assert_eq!(failure.retrying, reason == TemplateReason::InternalError);
             assert!(failure.message.contains(words), "{}", failure.message);

@@ -2,6 +2,7 @@
 //! those that a run still needs.
 
 mod keeper;
+mod prepare;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};

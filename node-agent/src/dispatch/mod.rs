@@ -120,7 +120,13 @@ impl Dispatcher {
             FromLink::Greeting(answer) => {
                 let (sender, hand_backs) = mpsc::channel(QUEUED_HAND_BACKS);
                 self.hand_backs = Some(sender);
-                let _ = answer.send(Holdings { held: self.table.held(), hand_backs });
+                let (held, networks) = (self.table.held(), self.table.granted_networks());
+                let _ = answer.send(Holdings { held, networks, hand_backs });
+            }
+            FromLink::Network(change) => {
+                if let Some(uid) = Uid::parse(&change.uid) {
+                    self.table.network_changed(&uid, change.network);
+                }
             }
             FromLink::Grant(grant, now) => match Uid::parse(&grant.uid) {
                 Some(uid) => self.table.granted(uid, grant, now),
@@ -150,11 +156,12 @@ impl Dispatcher {
         for action in actions {
             let context = Arc::clone(&context);
             match (action, &admits) {
-                (Action::Start { grant, granted_at, seen }, Ok(tenure)) => {
+                (Action::Start { grant, network, granted_at, seen }, Ok(tenure)) => {
                     self.tasks.spawn(run::execute(
                         context,
                         seen,
                         grant,
+                        network,
                         granted_at,
                         tenure.clone(),
                     ));

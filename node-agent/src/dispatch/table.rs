@@ -6,8 +6,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use sandboxrun_crds::{Bytes, Millicores, Resources};
-use sandboxrun_rpc::{Grant, HandBack};
+use sandboxrun_crds::{Bytes, Millicores, Network, Resources};
+use sandboxrun_rpc::{Grant, HandBack, RunNetwork};
 use sandboxrun_rules::placement::charge;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -23,11 +23,19 @@ struct Entry {
     /// Dropping the sender tells the run's task that the run has left.
     seen: Option<watch::Sender<Seen>>,
     waiting: Option<Waiting>,
+    rules: Option<Rules>,
     work: Work,
+}
+
+/// The network of the last grant, and what the controller has made of it since.
+struct Rules {
+    granted: RunNetwork,
+    current: watch::Sender<Network>,
 }
 
 struct Waiting {
     grant: Box<Grant>,
+    network: watch::Receiver<Network>,
     since: Instant,
     /// A list has been made since, so the bind will not be seen if it is not seen now.
     outlived_list: bool,
@@ -46,6 +54,7 @@ enum Work {
 pub enum Action {
     Start {
         grant: Box<Grant>,
+        network: watch::Receiver<Network>,
         granted_at: Instant,
         seen: watch::Receiver<Seen>,
     },
@@ -64,8 +73,24 @@ pub struct Conditions<'a> {
 
 impl Table {
     pub fn granted(&mut self, uid: Uid, grant: Box<Grant>, now: Instant) {
-        let waiting = Waiting { grant, since: now, outlived_list: false };
-        self.0.entry(uid).or_default().waiting = Some(waiting);
+        let granted = RunNetwork::granted(uid.to_string(), &grant.run.network);
+        let (current, network) = watch::channel(grant.run.network.clone());
+        let entry = self.0.entry(uid).or_default();
+        entry.rules = Some(Rules { granted, current });
+        entry.waiting = Some(Waiting { grant, network, since: now, outlived_list: false });
+    }
+
+    pub fn network_changed(&self, uid: &Uid, network: Network) {
+        if let Some(rules) = self.0.get(uid).and_then(|entry| entry.rules.as_ref()) {
+            rules.current.send_replace(network);
+        }
+    }
+
+    /// The rules that were granted to each run whose program may be running, or may yet start.
+    pub fn granted_networks(&self) -> Vec<RunNetwork> {
+        let rules = self.0.values().filter_map(|entry| entry.rules.as_ref());
+        let live = rules.filter(|rules| !rules.current.is_closed());
+        live.map(|rules| rules.granted.clone()).filter(|it| !it.network.egress.is_empty()).collect()
     }
 
     pub fn shown(&mut self, seen: Seen) {
@@ -168,16 +193,17 @@ impl Entry {
         let bind = Version::parse(&waiting.grant.resource_version);
         let seen =
             self.seen.as_ref().filter(|seen| bind.is_some_and(|at| seen.borrow().version >= at));
-        let charged = charge(&waiting.grant.run.limits);
+        let charged = charge(&waiting.grant.run);
         let total = sum(*used, charged);
         let fits = total.cpu <= node.capacity.cpu && total.memory <= node.capacity.memory;
         let why = match (node.refusal, seen) {
             (Some(refusal), _) => refusal,
             (None, Some(seen)) if fits => {
-                let (grant, granted_at, seen) = (waiting.grant, waiting.since, seen.subscribe());
+                let Waiting { grant, network, since: granted_at, .. } = waiting;
+                let seen = seen.subscribe();
                 self.work = Work::Busy(charged);
                 *used = total;
-                return Some(Action::Start { grant, granted_at, seen });
+                return Some(Action::Start { grant, network, granted_at, seen });
             }
             (None, Some(_)) => "it does not fit on the node",
             (None, None) if waiting.outlived_list => "it is no longer bound to the node",

@@ -1,14 +1,15 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use proptest::prelude::*;
-use sandboxrun_crds::{Bytes, Millicores, Resources};
-use sandboxrun_rpc::{Grant, GrantId};
+use sandboxrun_crds::{Bytes, Millicores, Network, Resources};
+use sandboxrun_rpc::{Grant, GrantId, RunNetwork};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::table::{Action, Conditions, Table};
 use super::{Seen, fake_seen};
+use crate::run::fake_run;
 use crate::seeded::seeded;
 use crate::uid::{Uid, fake_uid};
 
@@ -16,7 +17,6 @@ use crate::uid::{Uid, fake_uid};
 const CAPACITY: Resources = Resources { cpu: Millicores(2000), memory: Bytes::gibi(8) };
 
 fn fake_grant(uid: &Uid, version: u128) -> Box<Grant> {
-    let spec = serde_json::from_value(json!({"image": "busybox"})).unwrap();
     Box::new(Grant {
         id: GrantId(version as u64),
         namespace: "default".into(),
@@ -25,7 +25,7 @@ fn fake_grant(uid: &Uid, version: u128) -> Box<Grant> {
         resource_version: version.to_string(),
         generation: 1,
         status: Default::default(),
-        run: sandboxrun_rules::resolve(&spec, None).unwrap(),
+        run: fake_run(json!({})),
         pull_secrets: Vec::new(),
         template: None,
         start_within: Default::default(),
@@ -105,6 +105,25 @@ fn grants_and_the_watch_meet_in_any_order() {
         assert_eq!(done, *actions, "{story}");
         assert_eq!(holds, *held, "{story}");
     }
+}
+
+#[test]
+fn a_change_of_rules_reaches_a_run_that_has_not_started_and_a_new_link_hears_the_granted_ones() {
+    let (mut table, uid) = (Table::default(), fake_uid(1));
+    let mut grant = fake_grant(&uid, 5);
+    grant.run = fake_run(json!({"network": {"egress": [{"host": "a.test"}]}}));
+    let granted = RunNetwork::granted(uid.to_string(), &grant.run.network);
+    table.granted(uid.clone(), grant, Instant::now());
+    table.granted(fake_uid(2), fake_grant(&fake_uid(2), 6), Instant::now());
+    table.network_changed(&uid, Network::default());
+    table.shown(fake_seen(&uid, 5));
+
+    let node = Conditions { capacity: CAPACITY, refusal: None, may_have_started: &|_| false };
+    let Some(Action::Start { network, .. }) = table.decide(&node).pop() else { panic!() };
+    assert_eq!(*network.borrow(), Network::default());
+    assert_eq!(table.granted_networks(), [granted]);
+    drop(network);
+    assert_eq!(table.granted_networks(), []);
 }
 
 #[derive(Clone, Debug)]

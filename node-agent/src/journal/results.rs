@@ -39,10 +39,17 @@ impl Results {
         Ok(Self(folder))
     }
 
-    /// From now on the result survives a crash of the agent.
+    /// From now on the result survives a crash of the agent. It replaces an earlier one at once.
     pub async fn keep(&self, uid: &Uid, result: &RunResult) {
         let (path, bytes) = (self.path(uid), serde_json::to_vec(result));
-        self.try_to(move || super::create_private(&path)?.write_all(&bytes?)).await;
+        self.try_to(move || {
+            let draft = path.with_extension("new");
+            let written = super::create_private(&draft)?.write_all(&bytes?);
+            written
+                .and_then(|()| fs::rename(&draft, path))
+                .inspect_err(|_| drop(fs::remove_file(&draft)))
+        })
+        .await;
     }
 
     /// From now on it survives a crash of the machine.

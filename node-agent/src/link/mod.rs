@@ -13,7 +13,7 @@ use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use kube::runtime::watcher::{self, Event, watcher};
-use sandboxrun_rpc::{Endpoint, Grant, HandBack, LEADER_LEASE, LinkError};
+use sandboxrun_rpc::{Endpoint, Grant, HandBack, LEADER_LEASE, LinkError, RunNetwork};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tracing::{info, warn};
@@ -29,11 +29,14 @@ const QUIET_OUTAGE: Duration = Duration::from_secs(20);
 pub enum FromLink {
     Greeting(oneshot::Sender<Holdings>),
     Grant(Box<Grant>, Instant),
+    Network(Box<RunNetwork>),
 }
 
 /// What a new link begins with.
 pub struct Holdings {
     pub held: Vec<String>,
+    /// Of the held runs that have egress rules, as they were granted.
+    pub networks: Vec<RunNetwork>,
     /// Runs given up since `held` was listed.
     pub hand_backs: mpsc::Receiver<HandBack>,
 }

@@ -1,12 +1,14 @@
 //! One link to the controller, from the hello until it breaks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::time::Duration;
 
+use ipnet::IpNet;
+use sandboxrun_crds::Network;
 use sandboxrun_rpc::message::MAX_OFFERED_IMAGES;
 use sandboxrun_rpc::{AgentLink, Endpoint, HandBack, Hello, Offer, Secret, connect};
-use sandboxrun_rpc::{TemplateKey, TemplateReport, ToAgent, ToController};
+use sandboxrun_rpc::{LinkError, RunNetwork, TemplateKey, TemplateReport, ToAgent, ToController};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
@@ -22,6 +24,7 @@ pub struct Session<'a> {
     linker: &'a Linker,
     link: AgentLink,
     hand_backs: mpsc::Receiver<HandBack>,
+    cluster_networks: BTreeSet<IpNet>,
     /// What the controller believes.
     offered: Offer,
     reported: HashMap<TemplateKey, TemplateReport>,
@@ -32,7 +35,7 @@ impl<'a> Session<'a> {
         let context = &linker.context;
         let (ask, answer) = oneshot::channel();
         linker.dispatcher.send(FromLink::Greeting(ask)).await.map_err(|_| Broken::Stopping)?;
-        let Holdings { held, hand_backs } = answer.await.map_err(|_| Broken::Stopping)?;
+        let Holdings { held, networks, hand_backs } = answer.await.map_err(|_| Broken::Stopping)?;
         let token = tokio::fs::read_to_string(&linker.token_file).await.map_err(Broken::Token)?;
         let hello = Hello {
             token: Secret::new(token.trim()),
@@ -42,7 +45,31 @@ impl<'a> Session<'a> {
             offer: offer(context, cached_images(context)),
         };
         let link = connect(endpoint, &hello).await?;
-        Ok(Self { linker, link, hand_backs, offered: hello.offer, reported: HashMap::new() })
+        let mut session = Self {
+            linker,
+            link,
+            hand_backs,
+            cluster_networks: BTreeSet::new(),
+            offered: hello.offer,
+            reported: HashMap::new(),
+        };
+        for granted in networks {
+            session.remind(granted).await?;
+        }
+        Ok(session)
+    }
+
+    /// Rules that the controller cannot hear of could never be revoked, so they are revoked now.
+    async fn remind(&mut self, granted: RunNetwork) -> Result<(), Broken> {
+        let none = RunNetwork { uid: granted.uid.clone(), network: Network::default() };
+        match self.link.send(&ToController::Granted(granted.into())).await {
+            Err(LinkError::TooLarge { .. }) => self.dispatch(FromLink::Network(none.into())).await,
+            sent => Ok(sent?),
+        }
+    }
+
+    async fn dispatch(&self, message: FromLink) -> Result<(), Broken> {
+        self.linker.dispatcher.send(message).await.map_err(|_| Broken::Stopping)
     }
 
     pub async fn run(mut self) -> Result<Infallible, Broken> {
@@ -85,8 +112,12 @@ impl<'a> Session<'a> {
                 if let Some(order) = &grant.template {
                     self.reported.remove(&order.key);
                 }
-                let grant = FromLink::Grant(grant, Instant::now());
-                self.linker.dispatcher.send(grant).await.map_err(|_| Broken::Stopping)?;
+                self.dispatch(FromLink::Grant(grant, Instant::now())).await?;
+            }
+            ToAgent::Network(change) => self.dispatch(FromLink::Network(change)).await?,
+            ToAgent::ClusterNetworks(change) => {
+                change.apply(&mut self.cluster_networks);
+                context.proxy.set_cluster_networks(self.cluster_networks.iter().copied().collect());
             }
             ToAgent::Template(order) => {
                 self.reported.remove(&order.key);
@@ -131,7 +162,9 @@ fn cached_images(context: &Context) -> Vec<String> {
 fn offer(context: &Context, images: Vec<String>) -> Offer {
     let state = context.node.borrow();
     Offer {
-        usable: state.fitness == Fitness::Fit && state.tenure.is_some(),
+        usable: state.fitness == Fitness::Fit
+            && state.tenure.is_some()
+            && state.audit_error.is_none(),
         draining: state.draining,
         cpu_millis: state.capacity.cpu.0,
         memory_bytes: state.capacity.memory.0,

@@ -1,29 +1,32 @@
-//! The steps that execute a run: get its image or template, a turn, a VM and a record; then run.
+//! The steps to a program's start: its image or template, a turn, a VM, its inputs and its records.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::jiff::Timestamp;
-use sandboxrun_crds::{Outcome, ResolvedRun};
+use sandboxrun_crds::{Network, Outcome};
 use sandboxrun_rpc::Grant;
 use sandboxrun_sandbox::Program;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
-use tracing::info;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Context;
-use super::inputs::{program, pull, run_limits};
+use super::inputs::{program, pull};
 use super::laps::Laps;
-use super::progress::{Stage, Start};
-use super::verdict::{self, Failure};
+use super::progress::Stage;
+use super::verdict::Failure;
+use crate::audit::Trail;
 use crate::catalog::Entry;
 use crate::dispatch::Seen;
+use crate::files::Fetch;
 use crate::lease::Tenure;
+use crate::network::Egress;
 use crate::node::until;
 use crate::uid::Uid;
 use crate::vms::{Rush, Source, Turn, Vm, Vms};
 
-/// A program that is still going after this is no longer spared the refilling of pools.
+/// A step that is still going after this is no longer spared the refilling of pools.
 const RUSH_TIME: Duration = Duration::from_secs(2);
 
 pub struct Attempt<'a> {
@@ -34,14 +37,19 @@ pub struct Attempt<'a> {
     pub start_by: Instant,
     pub tenure: Tenure,
     pub seen: watch::Receiver<Seen>,
+    /// The rules as they are now.
+    pub network: watch::Receiver<Network>,
+    pub trail: &'a Trail,
     pub stage: &'a watch::Sender<Stage>,
     pub laps: &'a Laps,
 }
 
 /// What a run holds when its program has ended, and the caller lets go of when it suits.
 pub struct Spent {
-    vm: Vm,
-    rush: Option<Rush>,
+    pub vm: Vm,
+    pub rush: Option<Rush>,
+    /// A VM that has outputs to give outlives its program.
+    _covered: TaskTrackerToken,
 }
 
 /// All that a program needs but its VM.
@@ -49,6 +57,20 @@ struct Prepared {
     source: Source,
     program: Program,
     turn: Turn,
+}
+
+/// A program and its VM.
+struct Ready {
+    vm: Vm,
+    rush: Option<Rush>,
+    source: Source,
+    program: Program,
+}
+
+#[expect(clippy::large_enum_variant, reason = "there is one for each run, for a moment")]
+enum Staged {
+    Unstarted(Prepared),
+    Filled(Ready),
 }
 
 /// An end with no outcome from a program.
@@ -61,41 +83,80 @@ pub enum Halt {
 
 impl From<Failure> for Halt {
     fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
+        match failure {
+            Failure::Gone => Self::Left,
+            failure => Self::Failed(failure),
+        }
     }
+}
+
+/// Lets go of `rush` if `work` takes long.
+pub async fn hurry<T>(rush: &mut Option<Rush>, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    if let Ok(done) = timeout(RUSH_TIME, &mut work).await {
+        return done;
+    }
+    *rush = None;
+    work.await
 }
 
 impl Attempt<'_> {
     pub async fn run(&self, spent: &mut Option<Spent>) -> Result<Outcome, Halt> {
-        let vms = self.context.vms.get().ok_or(Halt::HandBack("the node cannot boot a guest"))?;
+        let Self { context, grant, trail, .. } = self;
+        let vms = context.vms.get().ok_or(Halt::HandBack("the node cannot boot a guest"))?;
 
         // Until the journal has the run, another node can still take it.
-        let prepared = tokio::select! {
+        let staged = tokio::select! {
             biased;
             () = self.tenure.ended() => Err(Halt::HandBack("the agent cannot renew its Lease")),
-            () = until(&self.context.node, |state| state.draining) => {
+            () = until(&context.node, |state| state.draining) => {
                 Err(Halt::HandBack("the agent is stopping"))
             }
-            halt = self.interruption_before_start() => Err(halt),
-            prepared = self.prepare(vms) => prepared.map_err(Halt::Failed),
+            failure = self.interruption_before_start() => Err(failure.into()),
+            staged = self.stage(vms) => staged.map_err(Halt::Failed),
         }?;
+        let network = self.network.borrow().clone();
+        let egress = Egress::open(&context.proxy, network, &grant.run.limits, trail.recorder());
+        let egress = egress.map_err(Failure::Rules)?;
 
-        let _covered = self.tenure.cover_program();
-        let record =
-            async { self.context.journal.record(self.uid).await.map_err(Failure::Journal) };
-        let ((vm, rush, source, program), ()) = tokio::select! {
-            biased;
-            halt = self.interruption_before_start() => Err(halt),
-            ready = async { tokio::try_join!(self.start_vm(vms, prepared), record) } => {
-                ready.map_err(Halt::Failed)
+        let covered = self.tenure.cover_program();
+        let (Staged::Unstarted(Prepared { source, .. }) | Staged::Filled(Ready { source, .. })) =
+            &staged;
+        let digest = source.image().digest().to_owned();
+        let vm = async {
+            match staged {
+                Staged::Unstarted(prepared) => self.start_vm(vms, prepared).await,
+                Staged::Filled(ready) => Ok(ready),
             }
+        };
+        let record = async { context.journal.record(self.uid).await.map_err(Failure::Journal) };
+        let audit = async { trail.start(&digest, egress.network()).await.map_err(Failure::Audit) };
+        let (Ready { vm, rush, source, program }, (), ()) = tokio::select! {
+            biased;
+            failure = self.interruption_before_start() => Err(failure),
+            ready = async { tokio::try_join!(vm, record, audit) } => ready,
         }?;
         self.laps.end("vm");
 
-        let outcome =
-            self.supervise(spent.insert(Spent { vm, rush: Some(rush) }), &source, program).await;
-        self.laps.end("program");
-        outcome
+        let spent = spent.insert(Spent { vm, rush, _covered: covered });
+        Ok(self.execute(spent, program, source.image().digest().into(), egress).await)
+    }
+
+    /// Inputs can take minutes, so they come before the journal, and a crash costs the run nothing.
+    async fn stage(&self, vms: &Arc<Vms>) -> Result<Staged, Failure> {
+        let (run, prepared) = (&self.grant.run, self.prepare(vms).await?);
+        if run.inputs.is_empty() {
+            return Ok(Staged::Unstarted(prepared));
+        }
+        let mut ready = self.start_vm(vms, prepared).await?;
+        self.stage.send_replace(Stage::Inputs);
+        let fetched = |Fetch { path, url, bytes, error }| {
+            self.trail.recorder().input(&path, &url, bytes, error.as_deref());
+        };
+        let deliver = self.context.files.deliver(ready.vm.sandbox(), run, &fetched);
+        hurry(&mut ready.rush, deliver).await.map_err(Failure::Input)?;
+        self.laps.end("inputs");
+        Ok(Staged::Filled(ready))
     }
 
     async fn prepare(&self, vms: &Arc<Vms>) -> Result<Prepared, Failure> {
@@ -116,22 +177,18 @@ impl Attempt<'_> {
         enter(Stage::Queued);
 
         let program = program(run, source.image()).map_err(Failure::Launch)?;
-        let turn = vms.turn(&source, &run.limits).await;
+        let turn = vms.turn(&source, run).await;
         self.laps.end("turn");
         enter(Stage::Booting);
         Ok(Prepared { source, program, turn })
     }
 
     /// A snapshot that turns out to be damaged is built again, and does not fail the run.
-    async fn start_vm(
-        &self,
-        vms: &Arc<Vms>,
-        mut prepared: Prepared,
-    ) -> Result<(Vm, Rush, Source, Program), Failure> {
+    async fn start_vm(&self, vms: &Arc<Vms>, mut prepared: Prepared) -> Result<Ready, Failure> {
         loop {
             let Prepared { source, program, turn } = prepared;
             match vms.get(turn, &source).await {
-                Ok((vm, rush)) => return Ok((vm, rush, source, program)),
+                Ok((vm, rush)) => return Ok(Ready { vm, rush: Some(rush), source, program }),
                 Err(_) if source.is_lost() => drop(source),
                 Err(error) => return Err(Failure::Boot(error)),
             }
@@ -139,56 +196,34 @@ impl Attempt<'_> {
         }
     }
 
-    async fn supervise(
-        &self,
-        Spent { vm, rush }: &mut Spent,
-        source: &Source,
-        program: Program,
-    ) -> Result<Outcome, Halt> {
-        let ResolvedRun { limits, stdin, .. } = &self.grant.run;
-        let (image_digest, from) = (source.image().digest().into(), vm.started_from);
-        let start = Start { image_digest, from, at: Timestamp::now() };
-        self.stage.send_replace(Stage::Running(start.clone(), Instant::now()));
-
-        info!(?from, "starting the program");
-        let mut halt = None;
-        let stop = async {
-            halt = timeout(RUSH_TIME, self.interruption()).await.ok();
-            if halt.is_none() {
-                *rush = None;
-                halt = Some(self.interruption().await);
-            }
-        };
-        let ended = vm.sandbox().run(program, stdin.as_bytes(), run_limits(limits), stop).await;
-        let stopped_by = match halt {
-            Some(Halt::Failed(failure)) => Some(failure),
-            Some(other) => return Err(other),
-            None => None,
-        };
-        Ok(verdict::of_program(ended, stopped_by, start, limits))
-    }
-
-    /// Waits for a reason to end the run, whatever it is doing.
-    async fn interruption(&self) -> Halt {
+    /// Waits for a reason to end the program.
+    pub(super) async fn interruption(&self) -> Failure {
         let mut seen = self.seen.clone();
         tokio::select! {
             biased;
-            cancelled = seen.wait_for(|seen| seen.cancel) => match cancelled {
-                Ok(_) => Failure::Cancelled.into(),
-                Err(_) => Halt::Left,
-            },
-            () = self.tenure.ended() => Failure::Fenced.into(),
-            () = self.context.grace_over.cancelled() => Failure::GraceOver.into(),
+            true = async { seen.wait_for(|seen| seen.cancel).await.is_ok() } => Failure::Cancelled,
+            failure = self.abandonment() => failure,
         }
     }
 
-    async fn interruption_before_start(&self) -> Halt {
+    /// Waits for a reason to end the run, whatever it is doing.
+    pub(super) async fn abandonment(&self) -> Failure {
+        let mut seen = self.seen.clone();
         tokio::select! {
             biased;
-            halt = self.interruption() => halt,
+            () = async { while seen.changed().await.is_ok() {} } => Failure::Gone,
+            () = self.tenure.ended() => Failure::Fenced,
+            () = self.context.grace_over.cancelled() => Failure::GraceOver,
+        }
+    }
+
+    async fn interruption_before_start(&self) -> Failure {
+        tokio::select! {
+            biased;
+            failure = self.interruption() => failure,
             () = sleep_until(self.start_by) => {
                 let (limit, doing) = (self.grant.run.start_timeout, self.stage.borrow());
-                Failure::StartTimeout { limit, doing: doing.describe(&self.grant.run.image) }.into()
+                Failure::StartTimeout { limit, doing: doing.describe(&self.grant.run.image) }
             }
         }
     }

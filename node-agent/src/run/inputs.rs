@@ -52,6 +52,14 @@ pub fn program(run: &ResolvedRun, image: &Image) -> Result<Program, LaunchError>
     })
 }
 
+/// A run of busybox, with these further fields in its spec.
+#[cfg(test)]
+pub fn fake_run(mut spec: serde_json::Value) -> ResolvedRun {
+    spec["image"] = "busybox".into();
+    let spec = serde_json::from_value(spec).unwrap();
+    sandboxrun_rules::resolve(&spec, None, &Default::default()).unwrap()
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

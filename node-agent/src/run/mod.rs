@@ -1,6 +1,7 @@
 //! One run on this node, from its grant to its final status.
 
 mod attempt;
+mod execution;
 mod inputs;
 mod laps;
 mod progress;
@@ -8,11 +9,14 @@ mod status;
 mod verdict;
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::FutureExt;
 use kube::Client;
+use sandboxrun_crds::Network;
+use sandboxrun_egress::Proxy;
 use sandboxrun_images::Store;
 use sandboxrun_rpc::{Grant, HandBack};
 use tokio::sync::watch;
@@ -21,13 +25,17 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span, debug, info, info_span};
 
 use self::attempt::{Attempt, Halt, Spent};
+#[cfg(test)]
+pub use self::inputs::fake_run;
 pub use self::inputs::{program, pull, run_limits};
 use self::laps::Laps;
 use self::progress::Stage;
 use self::status::{ApiServer, Writer};
-use self::verdict::Failure;
+pub use self::verdict::{Failure, of_prepare};
+use crate::audit::{Audit, Subject, Trail};
 use crate::catalog::Catalog;
 use crate::dispatch::Seen;
+use crate::files::Files;
 use crate::journal::{Journal, RunResult};
 use crate::lease::Tenure;
 use crate::node::Node;
@@ -44,6 +52,9 @@ pub struct Context {
     pub node_name: String,
     pub node: Node,
     pub journal: Journal,
+    pub audit: Audit,
+    pub proxy: Proxy,
+    pub files: Files,
     pub images: Store,
     pub catalog: Catalog,
     /// Set before the node admits a run.
@@ -63,6 +74,7 @@ pub async fn execute(
     context: Arc<Context>,
     seen: watch::Receiver<Seen>,
     grant: Box<Grant>,
+    network: watch::Receiver<Network>,
     granted_at: Instant,
     tenure: Tenure,
 ) -> (Uid, Ended) {
@@ -72,6 +84,8 @@ pub async fn execute(
         laps.end("watch");
         let mut writer = Writer::new(ApiServer::new(&context), seen.clone());
         let stage = watch::Sender::new(Stage::Pulling(None));
+        let subject = Subject::run(&grant.namespace, &grant.name, uid.as_str());
+        let trail = Trail::new(&context.audit, subject, &grant.run);
         let attempt = Attempt {
             context: &context,
             uid: &uid,
@@ -80,6 +94,8 @@ pub async fn execute(
             start_by: granted_at + grant.start_within,
             tenure,
             seen,
+            network,
+            trail: &trail,
             stage: &stage,
             laps: &laps,
         };
@@ -99,11 +115,15 @@ pub async fn execute(
             }
             Err(_) => Failure::Internal("the agent met a fault of its own".into()).after_start(),
         };
+        trail.end(&outcome);
+        // A run that is not in the journal is placed again if its result is lost.
+        let keep = grant.run.retention.is_standard() && context.journal.may_have_started(&uid);
         drop(attempt);
         drop(grant);
 
         let result = RunResult::now(outcome);
-        let ended = deliver(&context.journal, &uid, &mut writer, &result, spent).await;
+        let reported = tear_down_after(spent, report(&mut writer, &result));
+        let ended = with_copy(&context.journal, &uid, keep.then_some(&result), reported).await;
         laps.end("report");
         debug!("stages:{laps}");
         conclude(&context.journal, &uid, &result).await;
@@ -128,30 +148,44 @@ pub async fn recover(context: Arc<Context>, seen: watch::Receiver<Seen>) -> (Uid
     (uid, ended)
 }
 
-/// Reports a result, with a copy on the disk meanwhile.
-async fn deliver(
+/// Gives each run and `prepare` that an earlier agent left its end line, whether or not it exists.
+pub async fn close_trails(audit: &Audit, journal: &Journal, cut_short: Vec<Subject>) {
+    for subject in cut_short {
+        let kept = match Uid::parse(&subject.uid) {
+            Some(uid) => journal.results.load(&uid).await,
+            None => None,
+        };
+        let outcome = kept.map_or_else(|| Failure::AgentDied.after_start(), |kept| kept.outcome);
+        audit.recover(&subject, &outcome);
+    }
+}
+
+/// Does `work` with a copy of the result on the disk, which is synced if the work takes long.
+async fn with_copy<T>(
     journal: &Journal,
     uid: &Uid,
-    writer: &mut Writer<ApiServer>,
-    result: &RunResult,
-    spent: Option<Spent>,
-) -> Ended {
-    let delivered = CancellationToken::new();
-    let is_late = || async { timeout(HEAD_START, delivered.cancelled()).await.is_err() };
-    let tear_down = async {
-        is_late().await;
-        drop(spent);
-    };
+    copy: Option<&RunResult>,
+    work: impl Future<Output = T>,
+) -> T {
+    let done = CancellationToken::new();
     let keep = async {
-        // A run that is not in the journal is placed again if its result is lost.
-        if journal.may_have_started(uid) {
-            journal.results.keep(uid, result).await;
-            if is_late().await {
-                journal.results.sync(uid).await;
-            }
+        let Some(result) = copy else { return };
+        journal.results.keep(uid, result).await;
+        if timeout(HEAD_START, done.cancelled()).await.is_err() {
+            journal.results.sync(uid).await;
         }
     };
-    tokio::join!(report(writer, result).inspect(|_| delivered.cancel()), tear_down, keep).0
+    tokio::join!(work.inspect(|_| done.cancel()), keep).0
+}
+
+/// Lets go of the VM once `work` is done, or has had its head start.
+async fn tear_down_after<T>(spent: Option<Spent>, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    if let Ok(done) = timeout(HEAD_START, &mut work).await {
+        return done;
+    }
+    drop(spent);
+    work.await
 }
 
 async fn report(writer: &mut Writer<ApiServer>, result: &RunResult) -> Ended {

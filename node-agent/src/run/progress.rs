@@ -29,6 +29,7 @@ pub enum Stage {
     Template(Option<String>),
     Queued,
     Booting,
+    Inputs,
     Running(Start, Instant),
 }
 
@@ -47,6 +48,7 @@ impl Stage {
             }
             Self::Queued => "waiting for its turn to start".into(),
             Self::Booting => "starting its VM".into(),
+            Self::Inputs => "fetching its inputs".into(),
             Self::Running(..) => "running".into(),
         }
     }
@@ -55,7 +57,9 @@ impl Stage {
         let now = Timestamp::now();
         match self {
             Self::Pulling(_) => status.progress(Reason::PullingImage, &self.describe(image), now),
-            Self::Template(_) => status.progress(Reason::Starting, &self.describe(image), now),
+            Self::Template(_) | Self::Inputs => {
+                status.progress(Reason::Starting, &self.describe(image), now)
+            }
             Self::Queued | Self::Booting if !status.message.is_empty() => {
                 status.progress(Reason::Starting, "", now)
             }
@@ -78,6 +82,7 @@ pub async fn publish(
         let due = match stage {
             Stage::Pulling(_) | Stage::Template(_) => next_progress,
             Stage::Queued | Stage::Booting => Instant::now() + RUNNING_AFTER,
+            Stage::Inputs => Instant::now() + PULLING_AFTER,
             Stage::Running(_, since) => since + RUNNING_AFTER,
         };
         tokio::select! {

@@ -7,7 +7,7 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use sandboxrun_crds::{Bytes, Limits, StartedFrom};
+use sandboxrun_crds::{Bytes, Limits, ResolvedRun, Retention, StartedFrom};
 use sandboxrun_images::Image;
 use sandboxrun_rules::placement::charge;
 use sandboxrun_sandbox::{Sandbox, Shape};
@@ -39,8 +39,9 @@ pub struct Vms {
 pub struct Built {
     template: Template,
     image: Image,
-    /// Those that its snapshot and its pool are made for.
-    limits: Limits,
+    /// What its snapshot and its pool are made for, and what one such VM is charged.
+    shape: Shape,
+    memory: Bytes,
     found_lost: Notify,
 }
 
@@ -110,8 +111,10 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 
-pub fn shape(limits: &Limits) -> Shape {
-    Shape { cpu_millis: limits.cpu.0, memory_bytes: limits.memory.0, disk_bytes: limits.disk.0 }
+pub fn shape(run: &ResolvedRun) -> Shape {
+    let Limits { cpu, memory, disk, .. } = run.limits;
+    let disk_in_memory = run.retention == Retention::None;
+    Shape { cpu_millis: cpu.0, memory_bytes: memory.0, disk_bytes: disk.0, disk_in_memory }
 }
 
 fn pages(memory: Bytes) -> u32 {
@@ -142,11 +145,11 @@ impl Vms {
     }
 
     /// Claims a warm VM if one fits. Otherwise waits for memory, which pools give up, and a core.
-    pub async fn turn(self: &Arc<Self>, source: &Source, limits: &Limits) -> Turn {
+    pub async fn turn(self: &Arc<Self>, source: &Source, run: &ResolvedRun) -> Turn {
         self.rushes.fetch_add(1, Ordering::Relaxed);
-        let (rush, shape) = (Rush(Arc::clone(self)), shape(limits));
+        let (rush, shape) = (Rush(Arc::clone(self)), shape(run));
         let warm = self.take_warm(source, shape);
-        let claim = self.claim(charge(limits).memory);
+        let claim = self.claim(charge(run).memory);
         let means = match warm {
             Some(machine) => Means::Warm(Box::new(machine)),
             None => Means::New {
@@ -217,7 +220,7 @@ impl Vms {
 
     fn take_warm(&self, source: &Source, wanted: Shape) -> Option<Machine> {
         let Source::Template(built, pool) = source else { return None };
-        if !wanted.same_machine(&shape(&built.limits)) {
+        if !wanted.same_machine(&built.shape) {
             return None;
         }
         loop {
@@ -252,8 +255,9 @@ impl Vms {
 }
 
 impl Built {
-    pub fn new(template: Template, image: Image, limits: Limits) -> Self {
-        Self { template, image, limits, found_lost: Notify::new() }
+    pub fn new(template: Template, image: Image, defaults: &ResolvedRun) -> Self {
+        let (shape, memory) = (shape(defaults), charge(defaults).memory);
+        Self { template, image, shape, memory, found_lost: Notify::new() }
     }
 
     async fn start(&self, shape: Shape) -> Result<Started, Error> {

@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use sandboxrun_rules::placement::charge;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tracing::{debug, warn};
 
 use super::stock::PoolId;
-use super::{Built, Machine, Source, Vms, acquire, cores, pages, shape};
+use super::{Built, Machine, Source, Vms, acquire, cores, pages};
 
 /// How often warm VMs are checked for life.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -27,7 +26,7 @@ pub struct Pool {
 impl Pool {
     pub fn open(vms: &Arc<Vms>, built: Built) -> Self {
         let built = Arc::new(built);
-        let id = vms.stock().open(Arc::clone(&built), charge(&built.limits).memory.0);
+        let id = vms.stock().open(Arc::clone(&built), built.memory.0);
         Self { vms: Arc::clone(vms), built, id }
     }
 
@@ -87,9 +86,9 @@ impl Vms {
     }
 
     async fn refill(self: Arc<Self>, id: PoolId, built: Arc<Built>) {
-        let memory = acquire(&self.memory, pages(charge(&built.limits).memory)).await;
+        let memory = acquire(&self.memory, pages(built.memory)).await;
         let began = Instant::now();
-        let started = built.start(shape(&built.limits)).await;
+        let started = built.start(built.shape).await;
         match started.and_then(|started| Ok(started.sandbox.park().map(|()| started)?)) {
             Ok(started) => {
                 debug!("made a warm VM in {:.1?}", began.elapsed());

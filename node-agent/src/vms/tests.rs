@@ -1,8 +1,11 @@
 use proptest::prelude::*;
 use sandboxrun_crds::Millicores;
-use sandboxrun_crds::bounds::{CPU, DEFAULT_LIMITS, MEMORY};
+use sandboxrun_crds::bounds::{CPU, DEFAULT_LIMITS, DISK, MEMORY};
+
+use serde_json::json;
 
 use super::*;
+use crate::run::fake_run;
 use crate::seeded::seeded;
 
 proptest! {
@@ -17,8 +20,13 @@ proptest! {
             MEMORY.min.0..Bytes::gibi(1).0,
             MEMORY.min.0..MEMORY.max.0,
         ],
+        disk in prop_oneof![Just(DISK.min.0), Just(DISK.max.0), DISK.min.0..DISK.max.0],
+        retention in prop_oneof![Just(Retention::Standard), Just(Retention::None)],
     ) {
-        let limits = Limits { cpu: Millicores(cpu), memory: Bytes(memory), ..DEFAULT_LIMITS };
-        prop_assert!(shape(&limits).footprint() <= charge(&limits).memory.0);
+        let (cpu, memory, disk) = (Millicores(cpu), Bytes(memory), Bytes(disk));
+        let limits = Limits { cpu, memory, disk, ..DEFAULT_LIMITS };
+        let run = ResolvedRun { limits, retention, ..fake_run(json!({})) };
+        prop_assert_eq!(shape(&run).disk_in_memory, retention == Retention::None);
+        prop_assert!(shape(&run).footprint() <= charge(&run).memory.0);
     }
 }

@@ -163,6 +163,8 @@ impl<S: Store> Writer<S> {
     async fn pause(&mut self, refusal: Refusal) {
         if let Refusal::TooLarge(why) | Refusal::Invalid(why) | Refusal::Unavailable(why) = refusal
         {
+            // The value can be the whole object, with its script and its output.
+            let why = why.split_once("Invalid value").map_or(&*why, |(field, _)| field);
             warn!("cannot write the status: {why}");
         }
         tokio::select! {

@@ -1,10 +1,17 @@
 //! The command line.
 
+mod egress;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::Parser;
 use sandboxrun_crds::{Bytes, Duration, Millicores, names};
+
+pub use self::egress::EgressFlagError;
+use self::egress::EgressFlags;
+use crate::audit::Output;
+use crate::files::StoreSettings;
 
 /// Runs the SandboxRuns that are bound to this node, each in a KVM microVM.
 #[derive(Debug, Parser)]
@@ -77,9 +84,60 @@ pub struct Flags {
     /// Where to serve /healthz and /readyz [default: nowhere]
     #[arg(long, env = "SANDBOXRUN_HEALTH_LISTEN", value_name = "ADDR:PORT")]
     pub health_listen: Option<SocketAddr>,
+
+    /// The audit log's file, or - for the standard output [default: audit/audit.jsonl in --state-dir]
+    #[arg(long, env = "SANDBOXRUN_AUDIT_LOG", value_name = "PATH")]
+    pub audit_log: Option<Output>,
+
+    /// The size of the audit log with its rotated files: 1Mi or more. One run may fill a sixteenth
+    #[arg(long, env = "SANDBOXRUN_AUDIT_LOG_SIZE", default_value = "1Gi", value_parser = log_size)]
+    pub audit_log_size: Bytes,
+
+    #[command(flatten)]
+    pub egress: EgressFlags,
+
+    /// Where outputs go that are too large for a status [default: they are dropped]
+    #[arg(long, env = "SANDBOXRUN_STORE_URL", value_name = "s3://BUCKET[/PREFIX]")]
+    store_url: Option<String>,
+
+    /// The store's URL, as this node reaches it [default: Amazon S3]
+    #[arg(long, env = "SANDBOXRUN_STORE_ENDPOINT", requires = "store_url")]
+    store_endpoint: Option<String>,
+
+    /// The store's URL, as users reach it [default: --store-endpoint]
+    #[arg(long, env = "SANDBOXRUN_STORE_PUBLIC_ENDPOINT", requires = "store_url")]
+    store_public_endpoint: Option<String>,
+
+    /// The store's region [default: us-east-1]
+    #[arg(long, env = "SANDBOXRUN_STORE_REGION", requires = "store_url")]
+    store_region: Option<String>,
+
+    /// A mounted Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. It may change
+    #[arg(long, env = "SANDBOXRUN_STORE_CREDENTIALS_DIR", requires = "store_url")]
+    store_credentials_dir: Option<PathBuf>,
+
+    /// How long the URL of a stored output works: 1s to 168h
+    #[arg(long, env = "SANDBOXRUN_OUTPUT_URL_LIFETIME", default_value = "24h")]
+    output_url_lifetime: Duration,
 }
 
 impl Flags {
+    pub fn audit_log(&self) -> Output {
+        let default = || Output::File(self.state_dir.join("audit/audit.jsonl"));
+        self.audit_log.clone().unwrap_or_else(default)
+    }
+
+    pub fn store(&self) -> Option<StoreSettings> {
+        Some(StoreSettings {
+            url: self.store_url.clone()?,
+            endpoint: self.store_endpoint.clone(),
+            public_endpoint: self.store_public_endpoint.clone(),
+            region: self.store_region.clone(),
+            credentials_dir: self.store_credentials_dir.clone(),
+            url_lifetime: self.output_url_lifetime.to_std(),
+        })
+    }
+
     pub fn image_limits(&self) -> sandboxrun_images::Limits {
         sandboxrun_images::Limits {
             cache_bytes: self.image_cache_size.0,
@@ -109,11 +167,16 @@ fn lease(text: &str) -> Result<Duration, String> {
     valid.then_some(duration).ok_or_else(|| "must be whole seconds, from 5s to 1h".into())
 }
 
+fn log_size(text: &str) -> Result<Bytes, String> {
+    let size = text.parse::<Bytes>().map_err(|error| error.to_string())?;
+    (size >= Bytes::mebi(1)).then_some(size).ok_or_else(|| "must be 1Mi or more".into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn parse(extra: &[&str]) -> Result<Flags, clap::Error> {
+    pub fn parse(extra: &[&str]) -> Result<Flags, clap::Error> {
         Flags::try_parse_from(["agent", "--link-token-file=token"].iter().chain(extra))
     }
 
@@ -132,6 +195,12 @@ mod tests {
             ("--memory", &["--node-name=a", "--memory=512m"]),
             ("--lease-duration", &["--node-name=a", "--lease-duration=1s"]),
             ("--lease-duration", &["--node-name=a", "--lease-duration=5500ms"]),
+            ("--audit-log-size", &["--node-name=a", "--audit-log-size=1Ki"]),
+            ("--dns-server", &["--node-name=a", "--dns-server=dns.test:53"]),
+            ("--dns-server", &["--node-name=a", "--dns-server=127.0.0.1:0"]),
+            ("--denied-cidr", &["--node-name=a", "--denied-cidr=10.0.0.0/33"]),
+            ("--store-url", &["--node-name=a", "--store-endpoint=http://127.0.0.1:1"]),
+            ("--output-url-lifetime", &["--node-name=a", "--output-url-lifetime=soon"]),
         ] {
             let error = parse(arguments).unwrap_err().to_string();
             assert!(error.contains(flag), "{error}");

@@ -1,5 +1,8 @@
 //! How a run's end reads in its status: the one place that chooses a reason and words a message.
 
+#[cfg(test)]
+mod tests;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use nix::sys::signal::Signal;
 use sandboxrun_crds::{Duration, Limits, Outcome, Output, Reason, Usage};
@@ -8,13 +11,18 @@ use sandboxrun_rules::LaunchError;
 use sandboxrun_sandbox::Verdict;
 
 use super::progress::Start;
+use crate::audit::AuditError;
 use crate::catalog::BuildFailure;
+use crate::files::InputError;
 use crate::journal::JournalError;
+use crate::network::RulesError;
 
 /// An end that is not the program's own.
 #[derive(Debug)]
 pub enum Failure {
     Cancelled,
+    /// The run was deleted, ended by another, or unbound. Only the audit log hears of it.
+    Gone,
     StartTimeout {
         limit: Duration,
         doing: String,
@@ -23,7 +31,10 @@ pub enum Failure {
     Launch(LaunchError),
     Template(BuildFailure),
     Boot(sandboxrun_templates::Error),
+    Input(InputError),
+    Rules(RulesError),
     Journal(JournalError),
+    Audit(AuditError),
     /// The Lease ran out.
     Fenced,
     GraceOver,
@@ -44,6 +55,19 @@ impl Failure {
         self.outcome(false)
     }
 
+    pub fn cause(&self) -> String {
+        self.explain().1
+    }
+
+    pub fn why_outputs_are_lost(&self) -> &'static str {
+        match self {
+            Self::Gone => "the run was deleted",
+            Self::Fenced => "the node lost touch with the API server",
+            Self::AgentDied => "the node's agent restarted",
+            _ => "the node's agent was told to stop",
+        }
+    }
+
     fn outcome(self, never_started: bool) -> Outcome {
         let (reason, mut message) = self.explain();
         if reason.fault() == Some(sandboxrun_crds::Fault::Platform) {
@@ -56,14 +80,17 @@ impl Failure {
         Outcome { never_started, ..Outcome::new(reason, message) }
     }
 
-    fn explain(self) -> (Reason, String) {
+    fn explain(&self) -> (Reason, String) {
         match self {
             Self::Cancelled => (Reason::Cancelled, "Cancelled through spec.cancel.".into()),
+            Self::Gone => {
+                (Reason::Cancelled, "The run was deleted, or ended by the controller.".into())
+            }
             Self::StartTimeout { limit, doing } => (
                 Reason::StartTimeout,
                 format!(
                     "After the startTimeout of {limit}, the run was still {doing}. Raise \
-                     spec.startTimeout, or use a smaller image or a nearer registry."
+                     spec.startTimeout, or use a smaller image, smaller inputs or a nearer registry."
                 ),
             ),
             Self::Pull(error) => match error.fault() {
@@ -73,12 +100,21 @@ impl Failure {
             Self::Launch(error) => (Reason::StartError, error.to_string()),
             Self::Template(failure) => (
                 if failure.is_the_specs() { Reason::StartError } else { Reason::InternalError },
-                format!("The node could not prepare the template: {}", sentence(failure.message)),
+                format!("The node could not prepare the template: {}", sentence(&failure.message)),
             ),
             Self::Boot(error) => {
                 (Reason::InternalError, format!("No VM for the run: {error}. {}", error.fix()))
             }
             Self::Journal(error) => (Reason::InternalError, format!("{error}. {}", error.fix())),
+            Self::Input(error) => (error.reason(), sentence(error)),
+            Self::Rules(error) => (
+                match error {
+                    RulesError::Refused(_) => Reason::InvalidSpec,
+                    RulesError::NotFetched(_) => Reason::InternalError,
+                },
+                format!("The network rules cannot be enforced: {}", sentence(error)),
+            ),
+            Self::Audit(error) => (Reason::InternalError, format!("The node {}", sentence(error))),
             Self::Fenced => (
                 Reason::NodeLost,
                 "The node lost touch with the API server, and stopped its VMs.".into(),
@@ -124,12 +160,40 @@ pub fn of_program(
         stdout_bytes: ended.stdout.total_bytes(),
         stderr_bytes: ended.stderr.total_bytes(),
     });
-    outcome.usage = Some(Usage {
-        wall_millis: Duration::from(ended.usage.wall).as_millis(),
-        cpu_millis: Duration::from(ended.usage.cpu).as_millis(),
-        peak_memory_bytes: ended.usage.peak_memory_bytes,
-    });
+    outcome.usage = Some(usage(ended.usage));
     outcome
+}
+
+/// The outcome of a template's `prepare`, for the audit log. The template's status has the advice.
+pub fn of_prepare(
+    ended: &sandboxrun_sandbox::Outcome,
+    image_digest: &str,
+    limits: &Limits,
+) -> Outcome {
+    Outcome {
+        message: String::new(),
+        image_digest: Some(image_digest.into()),
+        usage: Some(usage(ended.usage)),
+        ..judge(ended.verdict.clone(), None, limits)
+    }
+}
+
+/// What is left of an outcome whose files could not be collected at all.
+pub fn without_outputs(mut outcome: Outcome, why: &Failure) -> Outcome {
+    if outcome.reason == Reason::Completed {
+        outcome.reason = Reason::OutputUploadFailed;
+    }
+    let (before, why) = (&outcome.message, why.why_outputs_are_lost());
+    let message = format!("{before} The program had ended, but its files in /out are lost: {why}.");
+    Outcome { message: message.trim_start().into(), ..outcome }
+}
+
+fn usage(usage: sandboxrun_sandbox::Usage) -> Usage {
+    Usage {
+        wall_millis: Duration::from(usage.wall).as_millis(),
+        cpu_millis: Duration::from(usage.cpu).as_millis(),
+        peak_memory_bytes: usage.peak_memory_bytes,
+    }
 }
 
 fn judge(verdict: Verdict, stopped_by: Option<Failure>, limits: &Limits) -> Outcome {
@@ -183,49 +247,5 @@ fn exit_message(code: u8) -> String {
             format!("The program exited with code {code}, as {signal} gives. See status.stderr.")
         }
         (_, Err(_)) => format!("The program exited with code {code}. See status.stderr."),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use sandboxrun_crds::bounds::DEFAULT_LIMITS;
-
-    use super::*;
-
-    #[test]
-    fn each_verdict_has_its_reason_and_names_its_cause() {
-        let limits = Limits { cpu_time: Some(Duration::from_secs(2)), ..DEFAULT_LIMITS };
-        for (verdict, reason, exit_code, words) in [
-            (Verdict::Exited(0), Reason::Completed, Some(0), ""),
-            (Verdict::Exited(7), Reason::NonZeroExit, Some(7), "code 7."),
-            (Verdict::Exited(128), Reason::NonZeroExit, Some(128), "code 128."),
-            (Verdict::Exited(137), Reason::NonZeroExit, Some(137), "SIGKILL"),
-            (Verdict::StartError("no nope".into()), Reason::StartError, None, "no nope."),
-            (Verdict::Timeout, Reason::Timeout, None, "limits.timeout"),
-            (Verdict::CpuTimeExceeded, Reason::CpuTimeExceeded, None, "2s. Raise limits.cpuTime"),
-            (Verdict::OutOfMemory, Reason::OutOfMemory, None, "256Mi. Raise limits.memory"),
-            (Verdict::GuestCrashed("panic".into()), Reason::GuestCrashed, None, "panic."),
-            (Verdict::Broken("killed".into()), Reason::InternalError, None, "may have run"),
-            (Verdict::Stopped, Reason::NodeLost, None, "lost touch"),
-        ] {
-            let outcome = judge(verdict, Some(Failure::Fenced), &limits);
-            assert_eq!((outcome.reason, outcome.exit_code), (reason, exit_code));
-            assert_eq!(outcome.never_started, reason == Reason::StartError);
-            assert!(outcome.message.contains(words), "{}", outcome.message);
-        }
-    }
-
-    #[test]
-    fn a_retry_is_called_safe_only_when_it_is() {
-        for (outcome, safe) in [
-            (Failure::GraceOver.before_start(), true),
-            (Failure::Journal(JournalError::Full).before_start(), true),
-            (Failure::Journal(JournalError::Recorded).before_start(), false),
-            (Failure::GraceOver.after_start(), false),
-            (Failure::AgentDied.after_start(), false),
-        ] {
-            assert_eq!(outcome.never_started, safe);
-            assert_eq!(outcome.message.contains("it is safe to"), safe, "{}", outcome.message);
-        }
     }
 }
