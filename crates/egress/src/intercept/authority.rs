@@ -20,6 +20,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const LIFETIME_DAYS: u32 = 3650;
 /// A wildcard has any number of names.
 const MAX_CERTIFICATES: usize = 32;
+const MAX_AUTHORITIES: usize = 16;
 
 /// As a rule there is one. An update that intercepts new destinations adds another for those.
 #[derive(Default)]
@@ -29,7 +30,10 @@ impl Authorities {
     pub fn cover(&mut self, policy: &Policy) -> Result<(), rcgen::Error> {
         let intercepting = policy.grants.iter().filter(|grant| grant.intercepts());
         let mut needed: Vec<_> = intercepting.map(|grant| grant.destination.clone()).collect();
-        self.0.retain(|authority| authority.destinations.iter().any(|own| needed.contains(own)));
+        // One that is not needed stays: its rule may come back, and the guest trusts no other.
+        if self.0.len() > MAX_AUTHORITIES {
+            self.0.retain(|old| old.destinations.iter().any(|own| needed.contains(own)));
+        }
         needed.retain(|one| !self.0.iter().any(|authority| authority.destinations.contains(one)));
         if !needed.is_empty() {
             self.0.push(Arc::new(Authority::new(needed)?));

@@ -1,6 +1,8 @@
 //! One request and its reply: decided, passed on and recorded.
 
 use std::convert::Infallible;
+use std::error::Error;
+use std::future::ready;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -10,9 +12,11 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use hyper::body::{Body, Bytes, Frame, Incoming};
 use hyper::ext::ReasonPhrase;
-use hyper::header::{CONTENT_TYPE, EXPECT, HeaderValue, UPGRADE};
+use hyper::header::{
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, HeaderValue, TRANSFER_ENCODING, UPGRADE,
+};
 use hyper::upgrade::OnUpgrade;
-use hyper::{Request, Response, StatusCode};
+use hyper::{Request, Response, StatusCode, Version};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -28,7 +32,8 @@ use crate::{Event, Kind, Reason, lock};
 const MAX_DISCARDED: usize = 16 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(1);
 
-type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
+type ReplyBody = UnsyncBoxBody<Bytes, io::Error>;
+type Reply = Response<ReplyBody>;
 
 /// The requests of one connection, which come one at a time.
 pub(super) struct Exchanges {
@@ -118,15 +123,26 @@ impl Exchanges {
             mask.apply_to_headers(reply.headers_mut());
             reply.extensions_mut().remove::<ReasonPhrase>();
         }
-        Ok(reply.map(|body| self.stream_back(body, mask)))
+        // Such a server closes unless it says otherwise, and a client may wait for that.
+        if reply.version() == Version::HTTP_10 {
+            reply.headers_mut().entry(CONNECTION).or_insert(HeaderValue::from_static("close"));
+        }
+        let is_framed = [CONTENT_LENGTH, TRANSFER_ENCODING]
+            .iter()
+            .any(|name| reply.headers().contains_key(name));
+        Ok(reply.map(|body| self.stream_back(body, is_framed, mask)))
     }
 
     /// Trailers are left out.
-    fn stream_back(&self, body: Incoming, mask: Option<Mask>) -> UnsyncBoxBody<Bytes, io::Error> {
+    fn stream_back(&self, body: Incoming, is_framed: bool, mask: Option<Mask>) -> ReplyBody {
         if body.is_end_stream() {
-            return UnsyncBoxBody::default();
+            return ReplyBody::default();
         }
-        let pieces = body.into_data_stream().map_err(io::Error::other);
+        // Many servers end an unframed body by closing, with no TLS alert, and clients accept it.
+        let pieces = body
+            .into_data_stream()
+            .take_while(move |piece| ready(is_framed || !piece.as_ref().is_err_and(is_abrupt_end)));
+        let pieces = pieces.map_err(io::Error::other);
         let pieces = match mask {
             Some(mask) => mask.apply_to_body(pieces).boxed(),
             None => pieces.boxed(),
@@ -135,6 +151,11 @@ impl Exchanges {
         let pieces = pieces.take_until(self.connection.ending.clone().cancelled_owned());
         StreamBody::new(pieces.map_ok(Frame::data)).boxed_unsync()
     }
+}
+
+fn is_abrupt_end(error: &hyper::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
 async fn discard(body: Incoming) {

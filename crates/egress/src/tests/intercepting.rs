@@ -171,6 +171,26 @@ async fn bodies_stream_both_ways_after_100_continue() {
 }
 
 #[tokio::test]
+async fn a_reply_that_ends_with_its_connection_arrives_whole() {
+    let (bench, web) = bench().await;
+    for (head, end) in [
+        ("HTTP/1.1 200 OK\r\nConnection: close", "all\n\r\n0\r\n\r\n"),
+        ("HTTP/1.0 200 OK", "\r\n\r\nall\n"),
+        ("HTTP/1.0 200 OK\r\nContent-Length: 4", "\r\n\r\nall\n"),
+    ] {
+        let mut guest = secure(&bench, "a.test", web.port).await;
+        say(&mut guest, &request("GET /v1", "")).await;
+        let mut server = web.accept().await.unwrap();
+        read_through(&mut server, BLANK).await;
+        say(&mut server, &format!("{head}{BLANK}all\n")).await;
+        drop(server);
+        let mut reply = String::new();
+        soon(guest.read_to_string(&mut reply)).await.unwrap();
+        assert!(reply.ends_with(end), "{reply:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_websocket_passes_and_no_other_upgrade() {
     let (bench, web) = bench().await;
     for (protocol, passes) in [("websocket", true), ("h2c", false)] {
@@ -238,13 +258,15 @@ async fn a_last_request_is_delivered_though_the_program_has_ended() {
 }
 
 #[tokio::test]
-async fn an_authority_serves_one_gate() {
+async fn an_authority_serves_one_gate_for_all_its_life() {
     let ((bench, web), (other, _)) = (bench().await, bench().await);
     let guest = bench.connect("a.test", web.port).await;
     let error = handshake(guest, "a.test", &other.gate.guest_roots().unwrap()).await.unwrap_err();
     assert!(error.to_string().contains("UnknownIssuer"), "{error}");
 
+    // It outlives a rule that goes and comes back, and another joins it for a new destination.
     let before = bench.gate.guest_roots().unwrap();
+    bench.gate.update(Rules::default()).unwrap();
     let rules = ["*.test", "a.example"].map(|destination| with_token(destination, web.port, TOKEN));
     bench.gate.update(on_loopback(rules.into())).unwrap();
     secure(&bench, "a.example", web.port).await;
