@@ -6,8 +6,6 @@ metadata:
 spec:
   group: sandboxrun.dev
   names:
-    categories:
-    - sandboxrun
     kind: SandboxPolicy
     plural: sandboxpolicies
     shortNames:

@@ -1,4 +1,7 @@
 //! A policy as administrators write it. The doc comments here are what `kubectl explain` prints.
+//!
+//! It is not in the category `sandboxrun`: `kubectl delete sandboxrun --all`, meant for one
+//! namespace, would lift the policies of the whole cluster.
 
 #![allow(clippy::duplicated_attributes, reason = "it takes the printer columns for duplicates")]
 
@@ -19,7 +22,6 @@ use crate::{Amount, LimitsSpec, Reach, Retention};
     plural = "sandboxpolicies",
     derive = "PartialEq",
     shortname = "sbp",
-    category = "sandboxrun",
     doc = "SandboxPolicy sets ceilings, quotas, and the allowed images and egress for the namespaces that it selects.",
     printcolumn(name = "Concurrent", type_ = "integer", json_path = ".spec.quota.concurrent"),
     printcolumn(name = "Max CPU", type_ = "string", json_path = ".spec.maxLimits.cpu"),

@@ -159,6 +159,7 @@ def test_a_wrong_rule_is_refused_with_what_to_write(module_namespace):
         assert hint in message, rule
 
 
+@pytest.mark.long
 def test_the_longest_lists_are_within_the_cost_of_validation(namespace):
     rule = {
         "host": "a" * 63 + ".example",

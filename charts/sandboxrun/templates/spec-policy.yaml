@@ -7,19 +7,34 @@ It also compares the paths of inputs, which is over a CRD's cost budget.
 */ -}}
 {{- $quantity := `^[+]?([0-9]{1,19}([.][0-9]{0,18})?|[.][0-9]{1,18})([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$` }}
 {{- $duration := `^(([0-9]{1,5}|[0-9]{0,5}[.][0-9]{1,9})(h|m|s|ms)|[0-9]{1,7}m|[0-9]{1,8}s|[0-9]{1,11}ms){1,4}$` }}
-{{- $cpus := list
-  (dict "path" "quota.cpu" "min" "0" "max" "1M" "form" "a number of cores" "like" "32 or 500m")
+{{- /* Policies have one of their own, so that creating a run does not pay for their fields. */}}
+{{- $ofRuns := dict
+  "name" "sandboxrun-spec"
+  "resources" (list "sandboxruns" "sandboxtemplates")
+  "limits" (list "limits" "prepareLimits")
+  "others" (list "queueTimeout" "startTimeout" "ttlAfterFinished" "inputs")
+  "cpus" (list)
+  "sizes" (list)
+  "durations" (list
+    (dict "path" "queueTimeout" "min" "1ms" "max" "8760h")
+    (dict "path" "startTimeout" "min" "1ms" "max" "168h")
+    (dict "path" "ttlAfterFinished" "min" "0s" "max" "8760h")
+  )
 }}
-{{- $sizes := list
-  (dict "path" "quota.memory" "min" "0" "max" "1Pi" "form" "a size" "like" "64Gi")
+{{- $ofPolicies := dict
+  "name" "sandboxrun-policy-spec"
+  "resources" (list "sandboxpolicies")
+  "limits" (list "maxLimits")
+  "others" (list "maxTtl" "quota")
+  "cpus" (list (dict "path" "quota.cpu" "min" "0" "max" "1M" "form" "a number of cores" "like" "32 or 500m"))
+  "sizes" (list (dict "path" "quota.memory" "min" "0" "max" "1Pi" "form" "a size" "like" "64Gi"))
+  "durations" (list (dict "path" "maxTtl" "min" "0s" "max" "8760h"))
 }}
-{{- $durations := list
-  (dict "path" "queueTimeout" "min" "1ms" "max" "8760h")
-  (dict "path" "startTimeout" "min" "1ms" "max" "168h")
-  (dict "path" "ttlAfterFinished" "min" "0s" "max" "8760h")
-  (dict "path" "maxTtl" "min" "0s" "max" "8760h")
-}}
-{{- range list "limits" "prepareLimits" "maxLimits" }}
+{{- range list $ofRuns $ofPolicies }}
+{{- $cpus := .cpus }}
+{{- $sizes := .sizes }}
+{{- $durations := .durations }}
+{{- range .limits }}
 {{- $cpus = append $cpus
   (dict "path" (print . ".cpu") "min" "10m" "max" "32" "form" "a number of cores" "like" "2, 0.5 or 500m")
 }}
@@ -34,12 +49,13 @@ It also compares the paths of inputs, which is over a CRD's cost budget.
   (dict "path" (print . ".cpuTime") "min" "1ms" "max" "8760h")
 ) }}
 {{- end }}
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: sandboxrun-spec
+  name: {{ .name }}
   labels:
-    {{- include "sandboxrun.labels" . | nindent 4 }}
+    {{- include "sandboxrun.labels" $ | nindent 4 }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -47,12 +63,11 @@ spec:
       - apiGroups: [sandboxrun.dev]
         apiVersions: [v1alpha1]
         operations: [CREATE, UPDATE]
-        resources: [sandboxruns, sandboxtemplates, sandboxpolicies]
+        resources: {{ toJson .resources }}
   matchConditions:
     - name: has-such-a-field
       expression: >-
-        ['limits', 'prepareLimits', 'queueTimeout', 'startTimeout', 'ttlAfterFinished',
-        'maxLimits', 'maxTtl', 'quota', 'inputs'].exists(name, name in dyn(object).spec)
+        {{ concat .limits .others | toJson }}.exists(name, name in dyn(object).spec)
     # Of these fields, an update of a run can change only ttlAfterFinished.
     - name: has-something-new-to-check
       expression: >-
@@ -67,11 +82,13 @@ spec:
         type(v) == string || type(v) == int || type(v) == double ? string(v) : '?').orValue('')
     {{- end }}
   validations:
+    {{- if has "inputs" .others }}
     # A longer list could pass the cost limit here too. The controller checks it.
     - expression: >-
         [dyn(object).spec.?inputs.orValue([])].all(inputs, size(inputs) > 64 ||
         inputs.all(a, inputs.all(b, !string(b.path).startsWith(string(a.path) + '/'))))
       message: "spec.inputs: no path may lie under another input's"
+    {{- end }}
     {{- range $sizes }}
     {{- $text := print "variables." (.path | replace "." "_") }}
     - expression: >-
@@ -101,9 +118,10 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
-  name: sandboxrun-spec
+  name: {{ .name }}
   labels:
-    {{- include "sandboxrun.labels" . | nindent 4 }}
+    {{- include "sandboxrun.labels" $ | nindent 4 }}
 spec:
-  policyName: sandboxrun-spec
+  policyName: {{ .name }}
   validationActions: [Deny]
+{{- end }}
