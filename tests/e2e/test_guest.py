@@ -77,7 +77,6 @@ def results(module_namespace):
             "large file": shell(
                 "dd if=/dev/zero of=/large bs=64k count=1024", limits={"memory": "16Mi", **PATIENT}
             ),
-            "high memory": shell("grep MemTotal /proc/meminfo", limits={"memory": "3200Mi"}),
         }
     )
 
@@ -124,7 +123,12 @@ def test_unprivileged_has_no_way_up(results):
 def test_the_memory_limit_is_the_programs_own(results):
     assert results["most memory"]["reason"] == "Completed"
     assert results["most memory"]["usage"]["peakMemoryBytes"] >= 60 << 20
-    assert int(results["high memory"]["stdout"].split()[1]) >= 3200 * 1024
+
+
+@pytest.mark.long
+def test_memory_goes_on_above_the_device_hole(namespace):
+    status = namespace.run(shell("grep MemTotal /proc/meminfo", limits={"memory": "3200Mi"}))
+    assert int(status["stdout"].split()[1]) >= 3200 * 1024
 
 
 def test_a_file_larger_than_memory_can_be_written(results):

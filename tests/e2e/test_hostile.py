@@ -51,7 +51,7 @@ print(json.dumps({
     "uid": os.getuid(),
     "files": [p for p in (path, "/proc/1/root" + path, "/../.." + path) if os.path.exists(p)],
     "disks": sorted(os.listdir("/sys/block")),
-    "cards": os.listdir("/sys/class/net"),
+    "cards": sorted(os.listdir("/sys/class/net")),
     "loopback": refusal(socket.AF_INET, ("127.0.0.1", port)),
     "vsock": refusal(socket.AF_VSOCK, (socket.VMADDR_CID_HOST, port)),
 }))
@@ -107,7 +107,6 @@ def programs(planted, port):
     fill = "dd if=/dev/zero of=/fill bs=64k; stat -c %s /fill; echo x > /tmp/more"
     panic = "echo before; sleep 2; echo c > /proc/sysrq-trigger; sleep 600"
     return {
-        "stall": shell(STALL_INIT, limits=limits(timeout="40s")),
         "loop": shell(spin, limits=limits(timeout="8s", cpu="250m")),
         "cpu": shell(spin, limits=limits(cpuTime="3s")),
         "memory": python("b'x' * (512 << 20)", limits=limits()),
@@ -115,14 +114,14 @@ def programs(planted, port):
         "forks": python(FORK_FLOOD, limits=limits(processes=12)),
         "disk": shell(fill, limits=limits()),
         "prying": python(PRYING, env=targets, limits=limits()),
-        "output": shell("cat /dev/zero", limits=limits(timeout="15s", output="1Ki")),
+        "output": shell("cat /dev/zero", limits=limits(timeout="12s", output="1Ki")),
         "panic": shell(panic, limits=limits()),
     }
 
 
 def run_beside_a_neighbour(namespace, specs):
     """The neighbour is running before the first of them starts."""
-    neighbour = namespace.apply(shell("sleep 40; echo fine", limits={"timeout": "5m"}))
+    neighbour = namespace.apply(shell("sleep 20; echo fine", limits={"timeout": "5m"}))
     namespace.wait(neighbour, phase="Running")
     return {**namespace.run_all(specs), "neighbour": namespace.wait(neighbour)}
 
@@ -187,7 +186,7 @@ def test_a_file_on_the_host_is_out_of_reach(results):
 
 def test_a_server_on_the_hosts_loopback_is_out_of_reach(results):
     seen = json.loads(results["prying"]["stdout"])
-    assert seen["cards"] == ["lo"]
+    assert seen["cards"] == ["dummy0", "lo"]
     assert (seen["loopback"], seen["vsock"]) == ("ECONNREFUSED", "ECONNRESET")
     assert results["heard"] == [b"stop"]
 
@@ -198,8 +197,9 @@ def test_endless_output_is_counted_and_cut(results):
     assert len(status["stdout"]) <= 1024 < status["stdoutBytes"]
 
 
-def test_a_stalled_init_times_out_from_the_host(results):
-    status = results["stall"]
+@pytest.mark.long
+def test_a_stalled_init_times_out_from_the_host(namespace):
+    status = namespace.run(shell(STALL_INIT, limits={"timeout": "40s"}))
     assert (status["reason"], status["stdout"]) == ("Timeout", "stalling\n")
     assert "peakMemoryBytes" not in status["usage"]
 

@@ -2,10 +2,12 @@
 //!
 //! - `cold`: from nothing to a result, beside `qemu` with the same kernel, init and image.
 //! - `warm`: restores, pooled VMs beside `containers`, and preloaded modules.
+//! - `egress`: a download through the proxy, beside bare vsock.
 //! - `memory`: what a VM holds of the node's memory. `figures`: percentiles and the report.
 
 mod cold;
 mod containers;
+mod egress;
 mod figures;
 mod memory;
 mod qemu;
@@ -40,7 +42,7 @@ enum Cli {
         #[arg(long, default_value_t = 10)]
         rounds: usize,
         /// Only these parts.
-        #[arg(long, value_delimiter = ',', default_value = "cold,restore,pool,preload")]
+        #[arg(long, value_delimiter = ',', default_value = "cold,restore,pool,preload,egress")]
         parts: Vec<Part>,
     },
     /// Runs one command as a plain run would, and prints its output: `dmesg` profiles the boot.
@@ -62,6 +64,7 @@ enum Part {
     Restore,
     Pool,
     Preload,
+    Egress,
 }
 
 #[derive(Args)]
@@ -109,6 +112,7 @@ async fn main() -> Result<()> {
                     Part::Restore => warm::restores(&rig, &mut report).await?,
                     Part::Pool => warm::pooled(&rig, &python_root, &mut report).await?,
                     Part::Preload => warm::preloaded(&rig, &mut report).await?,
+                    Part::Egress => egress::measure(&rig, &mut report).await?,
                 }
             }
             print!("{report}");

@@ -11,7 +11,12 @@ use sandboxrun_templates::Templates;
 use crate::Node;
 
 /// A run's default limits.
-pub const SHAPE: Shape = Shape { cpu_millis: 1000, memory_bytes: 256 << 20, disk_bytes: 512 << 20, disk_in_memory: false };
+pub const SHAPE: Shape = Shape {
+    cpu_millis: 1000,
+    memory_bytes: 256 << 20,
+    disk_bytes: 512 << 20,
+    disk_in_memory: false,
+};
 pub const LIMITS: RunLimits = RunLimits {
     timeout: Duration::from_secs(300),
     cpu_time: None,

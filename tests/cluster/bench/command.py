@@ -3,7 +3,7 @@
 import argparse
 
 from cluster import lifecycle, node_choice
-from cluster.bench import on_node, plot, through_cluster
+from cluster.bench import on_node, plot, through_cluster, transfers
 from cluster.bench.report import Report
 from cluster.commands import ClusterError
 from cluster.paths import LOCAL
@@ -13,8 +13,8 @@ from cluster.workloads import Agent
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rounds", type=int, default=20, help="samples of each time (20)")
     parser.add_argument("--burst", type=int, default=200, help="runs in the larger burst (200)")
-    parser.add_argument("--only", choices=["node", "cluster"], help="measure one half")
-    parser.add_argument("--parts", help="of the node's half, some of cold,restore,pool,preload")
+    parser.add_argument("--only", choices=["node", "cluster", "transfers"], help="one part")
+    parser.add_argument("--parts", help="of the node's, some of cold,restore,pool,preload,egress")
 
 
 def main(options: argparse.Namespace) -> None:
@@ -34,14 +34,18 @@ def _measure(options: argparse.Namespace) -> None:
     node = node_choice.current()
     report = Report.empty(node.emulated, options.rounds)
     try:
-        if options.only != "cluster":
+        if options.only in (None, "node"):
             report = on_node.measure(node, options.rounds, options.parts)
-        if options.only != "node":
+        if options.only in (None, "cluster"):
             through_cluster.measure(report, Agent(node), options.rounds, options.burst)
+        if options.only in (None, "transfers"):
+            transfers.measure(report, Agent(node))
     finally:
-        # A failure in the second half does not lose the first.
+        # A failure in a later part does not lose the earlier ones.
         if report.figures["targets"]:
             report.save(LOCAL / "bench.json")
             print(f"\n{report.table()}")
-    (LOCAL / "bench.svg").write_text(plot.svg(report.figures))
-    print("\nThe figures are in .local/bench.json, and drawn in .local/bench.svg")
+    print("\nThe figures are in .local/bench.json")
+    if any(plot.SUFFIX in name for name in report.figures["series"]):
+        (LOCAL / "bench.svg").write_text(plot.svg(report.figures))
+        print("The times are drawn in .local/bench.svg")

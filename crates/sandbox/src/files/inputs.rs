@@ -36,7 +36,7 @@ impl Inputs {
         self.send(&line(&Entry::File { path: path.into(), size }).map_err(FileError::guest)?)
             .await?;
         let mut source =
-            BufReader::with_capacity(size.min(PIECE as u64) as usize, bytes.take(size));
+            BufReader::with_capacity(size.clamp(1, PIECE as u64) as usize, bytes.take(size));
         let mut left = size;
         while left > 0 {
             let piece = source.fill_buf().await.map_err(FileError::Source)?;

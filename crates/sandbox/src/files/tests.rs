@@ -90,6 +90,7 @@ async fn a_trickle_does_not_keep_a_guest_alive() {
 async fn a_full_disk_and_a_short_source_are_told_apart() {
     let (ours, mut fake_guest) = UnixStream::pair().unwrap();
     let mut inputs = Inputs::begin(ours).await.unwrap();
+    inputs.file("empty", 0, &b""[..]).await.unwrap();
     assert!(matches!(inputs.file("a", 4, &b"abc"[..]).await, Err(FileError::Source(_))));
 
     fake_guest.write_all(&line(&Receipt::NoRoom).unwrap()).await.unwrap();
