@@ -2,6 +2,10 @@
 
 use super::{Event, Kind};
 
+const MAX_ENTRIES: usize = 64;
+/// For each [`Shelf`]. What one does not use goes to the others, in their order.
+const RESERVED: [usize; 4] = [20, 16, 20, 8];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     /// At most 64, denials first.
@@ -34,16 +38,6 @@ enum Shelf {
     Lookups,
 }
 
-impl Shelf {
-    fn room(self) -> usize {
-        match self {
-            Self::DeniedConnections | Self::Connections => 20,
-            Self::DeniedLookups => 16,
-            Self::Lookups => 8,
-        }
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Tally {
     shelves: [Vec<Entry>; 4],
@@ -73,7 +67,7 @@ impl Tally {
         });
         let entry = match same {
             Some(index) => &mut entries[index],
-            None if entries.len() < shelf.room() => entries.push_mut(Entry {
+            None if entries.len() < MAX_ENTRIES => entries.push_mut(Entry {
                 host: event.host.clone(),
                 port: event.port,
                 allowed: event.allowed,
@@ -96,8 +90,22 @@ impl Tally {
                 && lookup.reason.is_none()
                 && all().any(|other| other.port.is_some() && other.host == lookup.host)
         };
-        let entries = all().filter(|entry| !is_implied(entry)).cloned().collect();
-        Summary { entries, omitted: self.omitted, unlogged: 0 }
+        let mut ranked = Vec::new();
+        for (shelf, reserved) in self.shelves.iter().zip(RESERVED) {
+            let listed = shelf.iter().filter(|entry| !is_implied(entry)).enumerate();
+            ranked.extend(listed.map(|(place, entry)| (place < reserved, entry)));
+        }
+        let mut spare = MAX_ENTRIES - ranked.iter().filter(|(is_reserved, _)| *is_reserved).count();
+        let mut summary = Summary { omitted: self.omitted, ..Summary::default() };
+        for (is_reserved, entry) in ranked {
+            if is_reserved || spare > 0 {
+                spare -= usize::from(!is_reserved);
+                summary.entries.push(entry.clone());
+            } else {
+                summary.omitted += entry.connections;
+            }
+        }
+        summary
     }
 }
 
@@ -142,6 +150,7 @@ mod tests {
         tally.add(&event(Kind::Request, "a.test", Some(Reason::Trace)));
         let summary = tally.summary();
         assert_eq!(summary.entries[0].reason, Some(Reason::Trace.to_string()));
-        assert_eq!((summary.entries.len(), summary.omitted), (45, 3001 - 45));
+        assert_eq!((summary.entries.len(), summary.omitted), (64, 3001 - 64));
+        assert_eq!(summary.entries.iter().filter(|entry| !entry.allowed).count(), 1 + 16 + 19);
     }
 }
