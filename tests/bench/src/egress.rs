@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, UdpSocket, UnixStream};
 use crate::figures::{MIB, Report};
 use crate::rig::{Rig, SHAPE};
 
-const BYTES: usize = 1 << 30;
+const BYTES: usize = 128 << 20;
 const PIECE: usize = 256 * 1024;
 const HOST: &str = "source.test";
 /// Each round moves three times [`BYTES`].
