@@ -4,6 +4,8 @@ from signal import Signals
 
 import pytest
 
+from audit_log import events, lines_of
+from cluster import object_store
 from executions import SLEEPER, executions, start_sleeper
 from harness import eventually, shell
 from valve import Valve, before_the_api_server
@@ -40,6 +42,7 @@ def test_a_killed_agent_reports_each_run_truly(namespace, node, registry, api_va
         slow_registry.shut()
         pulling = namespace.apply(shell("echo pulled", image=f"{slow_registry.address}/busybox"))
         running = start_sleeper(namespace, env=secret)
+        deleted = namespace.get(start_sleeper(namespace))["metadata"]
         finished = namespace.apply(shell("sleep 3; echo done; exit 7", env=secret))
         namespace.wait(finished, phase="Running")
         valve.shut()
@@ -52,6 +55,7 @@ def test_a_killed_agent_reports_each_run_truly(namespace, node, registry, api_va
         kept = node.shell(f"cat {node.state_dir}/journal {result} | tr -d '\\0'").stdout
         assert namespace.get(running)["metadata"]["uid"] in kept
         assert "not-for-the-disk" not in kept + agent.log()
+        namespace.delete(deleted["name"])
         slow_registry.open()
         agent.start()
         assert namespace.wait(pulling)["stdout"] == "pulled\n"
@@ -61,7 +65,56 @@ def test_a_killed_agent_reports_each_run_truly(namespace, node, registry, api_va
     assert (status["reason"], status["exitCode"], status["stdout"]) == ("NonZeroExit", 7, "done\n")
     for name in (pulling, running, finished):
         assert executions(agent, namespace.get(name)) == 1
+    for run, reason, recovered in [
+        (namespace.get(finished)["metadata"], "NonZeroExit", False),
+        (namespace.get(running)["metadata"], "AgentRestarted", True),
+        (deleted, "AgentRestarted", True),
+    ]:
+        _start, end = lines_of(node, run["uid"])
+        assert (end["name"], end["reason"], end["recovered"]) == (run["name"], reason, recovered)
     node.assert_nothing_left()
+    assert kept_results(node) == []
+
+
+@pytest.mark.long
+def test_a_transfer_that_hangs_holds_up_nothing_and_loses_no_verdict(namespace, node, agent):
+    def start_upload(code):
+        script = f"echo done; head -c 300000 /dev/zero > /out/large; exit {code}"
+        name = namespace.apply(shell(script, limits={"memory": "32Mi"}))
+        uid = namespace.get(name)["metadata"]["uid"]
+        eventually(lambda: f"{uid}.json" in kept_results(node), "the verdict on the disk")
+        return name, uid
+
+    def verdict(name):
+        status = namespace.wait(name)
+        return status["reason"], status["exitCode"], status["stdout"]
+
+    url = object_store.put(object_store.PUBLIC_BUCKET, f"{namespace.name}/in", b"in")
+    fetching = shell("cat /in/a", inputs=[{"path": "a", "s3": {"url": url}}])
+    with Valve(object_store.address()) as store:
+        store.shut()
+        flags = {"--store-endpoint": f"http://{store.address}", "--shutdown-grace": "1s"}
+        agent.restart(flags)
+        late = namespace.apply(fetching | {"startTimeout": "15s"})
+        namespace.delete(start_upload(0)[0])
+        status = namespace.wait(late)
+        assert ending(status) == ("StartTimeout", "Spec", True)
+        node.assert_nothing_left()
+
+        stopped, _ = start_upload(7)
+        agent.restart(flags)
+        assert verdict(stopped) == ("NonZeroExit", 7, "done\n")
+        assert "told to stop" in namespace.status(stopped)["outputs"][0]["dropped"]
+
+        unstarted = namespace.apply(fetching)
+        namespace.wait(unstarted, lambda status: "inputs" in status.get("message", ""))
+        killed, uid = start_upload(0)
+        agent.kill()
+    agent.start()
+    assert verdict(killed) == ("OutputUploadFailed", 0, "done\n")
+    lines = lines_of(node, uid)
+    assert (events(lines), lines[-1]["exitCode"]) == (["start", "end"], 0)
+    assert namespace.wait(unstarted)["stdout"] == "in"
     assert kept_results(node) == []
 
 
