@@ -151,10 +151,10 @@ def test_files_go_in_and_come_back_and_stay_within_the_folder(namespace, tmp_pat
         *("run", f"--image={BUSYBOX}", f"--in={data}", f"--in={data}/empty:named", f"--out={out}"),
         *("--name=files", "--", "sh", "-c", script, ESCAPES),
     )
+    assert (result.returncode, result.stdout) == (125, "done\n"), result.stderr
     assert {name: (out / "data" / name).read_bytes() for name in files} == files
     assert sorted(path.name for path in out.iterdir()) == ["data", "named", "up"]
     assert list(outside.iterdir()) == []
-    assert (result.returncode, result.stdout) == (125, "done\n")
     for note in (
         f"left out {data}/secret",
         "/out/link was dropped: ",
