@@ -77,7 +77,7 @@ def release(api: Api) -> Iterator[str]:
 def _hold(request: pytest.FixtureRequest, process: Process) -> Iterator[Process]:
     yield process
     # A stopping agent would wait for the test's runs.
-    if namespace := getattr(request.node, "funcargs", {}).get("namespace"):
+    if namespace := (getattr(request.node, "funcargs", None) or {}).get("namespace"):
         namespace.remove()
     process.restore()
 

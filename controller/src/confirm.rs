@@ -16,8 +16,9 @@ use tokio::sync::Mutex;
 use crate::cluster::{Labels, Setback, read_policy};
 use crate::request::{RequestError, bounded};
 
-/// A grant may rest on a list of policies this old. The API server answers one such list at once,
-/// but makes the next wait for up to 100 ms, which is several times what a short run takes.
+/// A grant may rest on a list of policies this old. To answer such a list from its cache, the API
+/// server must ask etcd how far it has come, which it does only every 100 ms. So a list for each
+/// run would cost a busy cluster several times what a short run takes.
 pub const GRANT_SLACK: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]

@@ -4,8 +4,8 @@ import secrets
 
 import pytest
 
-from harness import BUSYBOX, POLICIES, PYTHON, Api, ApiError, eventually, holds, shell
-from peers.world import bearer, host, results, started
+from harness import BUSYBOX, POLICIES, PYTHON, Api, ApiError, eventually, holds, python, shell
+from peers.world import LIMITS, bearer, host, started
 
 NOWHERE = {"nodeSelector": {"example.com/pool": "none"}}
 STRICT = {
@@ -17,6 +17,23 @@ STRICT = {
     "allowedEgress": [{"host": "*.example.test"}],
     "retention": "None",
 }
+# A change of the rules may cut a connection, so each request has its own.
+ASK_UNTIL_DENIED = """
+import http.client, socket, ssl, time
+tls = ssl.create_default_context()
+while True:
+    server = http.client.HTTPSConnection("api.peers.test", $https, context=tls)
+    try:
+        server.request("GET", "/live")
+        server.getresponse().read()
+    except (ConnectionRefusedError, socket.gaierror):
+        print("denied")
+        break
+    except (OSError, http.client.HTTPException):
+        pass
+    server.close()
+    time.sleep(0.2)
+"""
 
 
 def to(**rule):
@@ -79,10 +96,11 @@ def test_a_label_brings_a_policy_to_the_runs_that_wait(namespace):
 
 
 def test_an_invalid_policy_holds_its_namespace_back_until_it_is_mended(namespace):
-    policy = namespace.policy({"allowedImages": ["not an image"]})
+    # The schema cannot tell that this is not valid Punycode.
+    policy = namespace.policy({"allowedEgress": [{"host": "xn--a.test"}]})
     name = namespace.apply(shell("true", **NOWHERE))
     message = namespace.wait(name, reason="PolicyNotReady")["message"]
-    assert policy in message and "allowedImages[0]" in message
+    assert policy in message and "allowedEgress[0]" in message
     namespace.policy({})
     namespace.wait(name, reason="NoKvmNodes")
 
@@ -139,8 +157,9 @@ def test_a_new_leader_rotates_withdraws_and_narrows_for_a_live_run(
         namespace, server = world.namespace, world.https
         old, new = world.new_secret("key"), secrets.token_hex(16)
         server.answer("/live", "again")
-        calls = {"live": "repeat('https://api.peers.test:$https/live')"}
-        name = namespace.apply(world.probe(calls, [world.rule("api", headers=bearer("key"))]))
+        script = world.fill(ASK_UNTIL_DENIED)
+        rule = world.rule("api", headers=bearer("key"))
+        name = namespace.apply(python(script, limits=LIMITS, **to(**rule)))
         assert server.wait_for("/live").headers["Authorization"] == f"Bearer {old}"
 
         controller.restart()
@@ -152,7 +171,8 @@ def test_a_new_leader_rotates_withdraws_and_narrows_for_a_live_run(
         server.requests.wait(lambda request: "Authorization" not in request.headers)
 
         namespace.policy({"allowedEgress": [{"host": host("other")}]}, "narrow")
-        assert results(namespace.wait(name))["live"] != "again"
+        status = namespace.wait(name)
+        assert (status["stdout"], status["reason"]) == ("denied\n", "Completed")
         assert new not in controller.log()
 
 

@@ -69,7 +69,6 @@ def test_cpu_and_memory_are_summed_and_a_change_of_quota_applies_at_once(namespa
     namespace.wait(second, phase="Scheduled")
 
 
-@pytest.mark.long
 def test_a_flood_that_fills_the_nodes_gives_the_next_room_to_another_namespace(
     namespace, other, occupant
 ):
