@@ -274,16 +274,3 @@ pub(super) fn load(used: Resources, capacity: Resources) -> u128 {
     let share = |part: u64, whole: u64| u128::from(part) * 1_000_000 / u128::from(whole.max(1));
     share(used.cpu.0, capacity.cpu.0).max(share(used.memory.0, capacity.memory.0))
 }
-
-/// An image's name as agents list it. A miss costs only a preference.
-pub(super) fn full_image_name(image: &str) -> String {
-    let is_host = |part: &str| part.contains(['.', ':']) || part == "localhost";
-    let (host, path) = match image.split_once('/') {
-        Some(("index.docker.io", path)) => ("docker.io", path),
-        Some((host, path)) if is_host(host) => (host, path),
-        _ => ("docker.io", image),
-    };
-    let library = if host == "docker.io" && !path.contains('/') { "library/" } else { "" };
-    let tag = if path.contains(':') { "" } else { ":latest" };
-    format!("{host}/{library}{path}{tag}")
-}

@@ -24,8 +24,9 @@ use sandboxrun_crds::Resources;
 
 use self::line::{Line, Rank, Waiting};
 use super::explanation::{Explanation, explain};
-use super::fit::{Agent, Demand, Node, Stock, full_image_name};
+use super::fit::{Agent, Demand, Node, Stock};
 use super::quota::Account;
+use crate::policy::ImageName;
 
 /// A run that wants a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -146,7 +147,11 @@ impl<K: Clone> Scheduler<K> {
         let rank = Rank { priority: Reverse(*priority), created: *created, arrival: self.clock };
         let line = self.lines.entry(namespace.clone());
         let line = line.or_insert_with(|| Line::new(self.clock, self.layout));
-        let demand = line.insert(demand, rank, Waiting { key, image: full_image_name(image) });
+        let demand = line.insert(
+            demand,
+            rank,
+            Waiting { key, image: ImageName::complete(image).to_string() },
+        );
         self.needs_pass = true;
         Ticket { namespace: namespace.clone(), demand, rank }
     }

@@ -11,7 +11,7 @@ const FORM: &str = "must be [REGISTRY/]NAME[:TAG][@DIGEST], such as registry.exa
 
 /// An image's name, or a pattern for one.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct ImageName {
+pub(crate) struct ImageName {
     registry: String,
     repository: String,
     /// `:TAG` or `@DIGEST`. Only a pattern may have none.

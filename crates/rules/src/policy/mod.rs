@@ -22,6 +22,7 @@ use sandboxrun_crds::{
 
 pub(crate) use egress::check_egress;
 pub use egress::narrow;
+pub(crate) use images::ImageName;
 use selector::Selector;
 use terms::Terms;
 

@@ -7,8 +7,8 @@ use sandboxrun_crds::names::KVM_LABEL;
 use sandboxrun_crds::{Bytes, Millicores, Reason, Resources};
 use serde_json::{Value, json};
 
-use super::fit::full_image_name;
 use super::*;
+use crate::policy::ImageName;
 
 fn request(mut spec: Value) -> Request {
     spec.as_object_mut().unwrap().entry("image").or_insert("python".into());
@@ -214,7 +214,7 @@ fn image_names_are_completed() {
         ("localhost:5000/tool", "localhost:5000/tool:latest"),
         ("ghcr.io/a/b@sha256:00", "ghcr.io/a/b@sha256:00"),
     ] {
-        assert_eq!(full_image_name(short), full);
+        assert_eq!(ImageName::complete(short).to_string(), full);
     }
 }
 
