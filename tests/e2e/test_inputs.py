@@ -36,7 +36,7 @@ def s3(path, url, secret=None):
 
 
 def checksums(status):
-    assert status["reason"] == "Completed", status
+    assert status["reason"] == "Completed", status["message"]
     lines = (line.partition("  ./") for line in status["stdout"].splitlines())
     return {path or checksum: checksum for checksum, _, path in lines}
 

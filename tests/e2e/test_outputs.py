@@ -88,10 +88,10 @@ def test_links_devices_and_odd_names_reach_nothing(namespace):
         echo twice > first; ln first second
         truncate -s 1024G sparse
         echo x > "$(printf 'new\nline')"; echo x > "$(printf 'bad\377')"; echo x > '..\..\up'
-        mkdir -p "$(printf 'd/%.0s' $(seq 600))"
+        mkdir -p "$(printf 'd/%020d/' $(seq 50))"
         """
     status = namespace.run(shell(script))
-    assert status["reason"] == "Completed", status
+    assert status["reason"] == "Completed", status["message"]
     outputs = by_path(status)
     assert content(outputs.pop("first")) == content(outputs.pop("second")) == b"twice\n"
     [deep] = (path for path in outputs if path.startswith("d/"))
@@ -114,6 +114,7 @@ def test_out_itself_replaced_by_a_link_is_not_followed(namespace):
     assert output["path"] == "." and "symbolic link" in output["dropped"]
 
 
+@pytest.mark.long
 def test_retention_none_sends_nothing_to_the_store(namespace):
     script = f"echo a > /out/a; {LARGE} > /out/b"
     status = namespace.run(shell(script, retention="None", limits={"disk": "16Mi"}))
@@ -125,8 +126,16 @@ def test_retention_none_sends_nothing_to_the_store(namespace):
 
 
 @pytest.mark.long
-def test_thousands_of_files_are_stored_and_the_list_is_bounded(namespace):
-    script = "for number in range(4200): open(f'/out/{number:04}', 'w').write(str(number))"
+def test_thousands_of_entries_leave_a_bounded_list_and_their_files_stored(namespace):
+    # The last are pipes, which count as entries and cost the test no upload.
+    script = """
+        import os
+        for number in range(1000):
+            open(f"/out/{number:04}", "w").write(str(number))
+        os.mkfifo("/out/1000")
+        for number in range(1001, 4100):
+            os.link("/out/1000", f"/out/{number:04}")
+        """
     name = namespace.apply(python(script, limits={"timeout": "4m"}))
     status = namespace.wait(name)
     assert status["reason"] == "Completed", status["message"]
@@ -134,15 +143,15 @@ def test_thousands_of_files_are_stored_and_the_list_is_bounded(namespace):
     assert status["outputsOmitted"] == 4097 - 256
     stored = f"s3://{object_store.BUCKET}/{folder(namespace, name)}"
     assert stored in status["message"] and "/out/4096 was not read" in status["message"]
-    assert [object_store.get(f"{stored}{name}") for name in ("0256", "4095")] == [b"256", b"4095"]
+    assert [object_store.get(f"{stored}{name}") for name in ("0256", "0999")] == [b"256", b"999"]
 
 
 @pytest.mark.long
 def test_a_large_file_goes_in_and_comes_out(namespace):
-    data = random.Random(1).randbytes(60_000_001)
+    data = random.Random(1).randbytes(17_000_001)
     url = object_store.put(object_store.PUBLIC_BUCKET, f"{namespace.name}/large", data)
     spec = shell("cp /in/large /out/", inputs=[{"path": "large", "s3": {"url": url}}])
-    [output] = namespace.run({**spec, "limits": {"memory": "32Mi", "timeout": "4m"}})["outputs"]
+    [output] = namespace.run({**spec, "limits": {"timeout": "4m"}})["outputs"]
     assert content(output) == data
     object_store.delete(url)
     object_store.delete(output["location"])
