@@ -112,7 +112,8 @@ def test_each_lookup_connection_request_and_input_has_its_line(world, node):
     lines = lines_of(node, uid_of(namespace, name))
 
     assert events(lines)[:2] == ["input", "start"]
-    assert having(lines[0], path="in", url=url, bytes=5, error=None)
+    assert having(lines[0], path="in", bytes=5, error=None)
+    assert lines[0]["url"] == url.replace("s3:/", object_store.endpoint())
     source = {"name": "authorization", "secretKeyRef": {"name": "api", "key": "token"}}
     assert having(lines[1]["rules"][0], host=host("api"), headers=[source])
     for fields in [

@@ -104,7 +104,9 @@ def test_a_transfer_that_hangs_holds_up_nothing_and_loses_no_verdict(namespace, 
         stopped, _ = start_upload(7)
         agent.restart(flags)
         assert verdict(stopped) == ("NonZeroExit", 7, "done\n")
-        assert "told to stop" in namespace.status(stopped)["outputs"][0]["dropped"]
+        status = namespace.status(stopped)
+        assert "told to stop" in status["message"]
+        assert "dropped" in status["outputs"][0]
 
         unstarted = namespace.apply(fetching)
         namespace.wait(unstarted, lambda status: "inputs" in status.get("message", ""))

@@ -207,6 +207,13 @@ mod tests {
     }
 
     #[test]
+    fn a_failed_prepare_names_its_denials() {
+        let error = BuildError::Prepare { verdict: Verdict::Exited(1), log: String::new() };
+        let message = explain(error, " a.test was denied.").message;
+        assert_eq!(message, "prepare exited with code 1. a.test was denied. See status.log.");
+    }
+
+    #[test]
     fn only_a_fault_of_the_node_is_tried_again() {
         let prepare = |verdict| BuildError::Prepare { verdict, log: "€".repeat(MAX_LOG_BYTES) };
         for (error, reason, words) in [

@@ -3,7 +3,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use kube::core::Status;
-use sandboxrun_crds::{Output, Phase};
+use sandboxrun_crds::{Output, OutputFile, Phase};
 use tokio::time::sleep;
 
 use super::*;
@@ -85,6 +85,19 @@ async fn a_result_that_is_too_large_keeps_its_head_and_tail() {
     let stdout = status.stdout.unwrap();
     assert!(status.truncated && stdout.starts_with('<') && stdout.ends_with('>'));
     assert!(stdout.len() > 1000 && status.phase == Phase::Succeeded);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_that_is_too_large_sheds_its_largest_files_and_says_so() {
+    let store = FakeStore { max_bytes: 20_000, ..FakeStore::new() };
+    let file = |size| OutputFile::inline(format!("{size}"), &vec![b'a'; size], String::new());
+    let mut result = result("hello");
+    result.outcome.outputs = vec![file(100_000), file(100), file(50_000)];
+    assert!(store.writer().finish(&result).await);
+    let status = store.only_write();
+    let fates = status.outputs.iter().map(|file| (file.text.is_some(), file.dropped.is_some()));
+    assert_eq!(fates.collect::<Vec<_>>(), [(false, true), (true, false), (false, true)]);
+    assert_eq!(status.stdout.as_deref(), Some("hello"));
 }
 
 #[tokio::test(start_paused = true)]

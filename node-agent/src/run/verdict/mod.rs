@@ -6,6 +6,7 @@ mod tests;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use nix::sys::signal::Signal;
 use sandboxrun_crds::{Duration, Limits, Outcome, Output, Reason, Usage};
+use sandboxrun_egress::RuleError;
 use sandboxrun_images::{Fault, PullError};
 use sandboxrun_rules::LaunchError;
 use sandboxrun_sandbox::Verdict;
@@ -109,8 +110,10 @@ impl Failure {
             Self::Input(error) => (error.reason(), sentence(error)),
             Self::Rules(error) => (
                 match error {
+                    RulesError::NotFetched(_) | RulesError::Refused(RuleError::Authority(_)) => {
+                        Reason::InternalError
+                    }
                     RulesError::Refused(_) => Reason::InvalidSpec,
-                    RulesError::NotFetched(_) => Reason::InternalError,
                 },
                 format!("The network rules cannot be enforced: {}", sentence(error)),
             ),
