@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -16,6 +17,8 @@ CLONE_NEWNET = 0x40000000
 LOOPBACK = "127.0.0.2"
 LINK = f"peers{os.getpid()}"
 BLOCK = 1 << 20
+UDP, ICMP = DATAGRAMS = (socket.SOCK_DGRAM, 0), (socket.SOCK_RAW, socket.IPPROTO_ICMP)
+PING = b"\x08\0\xf7\xff\0\0\0\0"
 
 arrivals: list[tuple[str, str, int]] = []
 zeros = os.memfd_create("zeros")
@@ -49,11 +52,7 @@ def listen_inside(prefix: str, port: int) -> list[socket.socket]:
     listeners = []
     for address in (f"{prefix}.2", f"{prefix}.3"):
         listeners += [socket.create_server((address, number)) for number in (80, 443, port)]
-        for kind, protocol, number in (
-            (socket.SOCK_DGRAM, socket.IPPROTO_UDP, 53),
-            (socket.SOCK_DGRAM, socket.IPPROTO_UDP, port),
-            (socket.SOCK_RAW, socket.IPPROTO_ICMP, 0),
-        ):
+        for (kind, protocol), number in ((UDP, 53), (UDP, port), (ICMP, 0)):
             listeners.append(socket.socket(socket.AF_INET, kind, protocol))
             listeners[-1].bind((address, number))
     return listeners
@@ -86,6 +85,18 @@ def answer(client: socket.socket) -> None:
             left -= os.sendfile(client.fileno(), zeros, 0, min(left, BLOCK))
 
 
+def prove_that_datagrams_are_noticed(address: str) -> None:
+    for kind, protocol in DATAGRAMS:
+        with socket.socket(socket.AF_INET, kind, protocol) as sender:
+            sender.sendto(PING, (address, 53))
+    deadline = time.monotonic() + 60
+    while len(arrivals) < len(DATAGRAMS):
+        if time.monotonic() > deadline:
+            sys.exit(f"of the node's own UDP and ping, only this arrived: {arrivals}")
+        time.sleep(0.01)
+    arrivals.clear()
+
+
 def main() -> None:
     outside = socket.create_server((LOOPBACK, int(sys.argv[1])))
     prefix, port = unused_prefix(), outside.getsockname()[1]
@@ -94,6 +105,7 @@ def main() -> None:
     ip(f"address add {prefix}.1/29 dev {LINK}\nlink set {LINK} up")
     for listener in (outside, *inside):
         threading.Thread(target=watch, args=(listener,), daemon=True).start()
+    prove_that_datagrams_are_noticed(f"{prefix}.2")
     about = {"permitted": f"{prefix}.2", "forbidden": f"{prefix}.3", "loopback": LOOPBACK}
     print(json.dumps({**about, "port": port}), flush=True)
     for _ in sys.stdin:

@@ -141,10 +141,10 @@ def repeat(url: str) -> str:
     return answer
 
 
-def issuer(url: str) -> str:
+def is_issued_by(name: str, url: str) -> bool:
     with connect(url) as stream:
         assert isinstance(stream, ssl.SSLSocket)
-        return str((stream.getpeercert() or {})["issuer"])
+        return f"'{name}'" in str((stream.getpeercert() or {})["issuer"])
 
 
 def read_in_pieces(url: str, gate: str) -> list[str]:
@@ -255,10 +255,9 @@ def count_connections(server: tuple[str, int], most: int) -> int:
     return most
 
 
-def send_datagrams(host: str, port: int) -> int:
-    """Sends UDP and a ping, and returns how many of them the guest's kernel took."""
+def send_datagrams(host: str, port: int) -> str:
+    """UDP and a ping. The guest's kernel may refuse them, or lose them."""
     ping = struct.pack("!BBHHH", 8, 0, 0xF7FF, 0, 0)
-    taken = 0
     for kind, protocol, to in (
         (socket.SOCK_DGRAM, socket.IPPROTO_UDP, port),
         (socket.SOCK_DGRAM, socket.IPPROTO_UDP, 53),
@@ -266,5 +265,4 @@ def send_datagrams(host: str, port: int) -> int:
     ):
         with socket.socket(socket.AF_INET, kind, protocol) as sender, suppress(OSError):
             sender.sendto(ping, (host, to))
-            taken += 1
-    return taken
+    return "tried"

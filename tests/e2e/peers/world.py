@@ -10,7 +10,6 @@ from string import Template
 
 from cluster import node_choice
 from cluster.api import Api, Json
-from cluster.commands import eventually
 from harness import Namespace, python
 from harness.processes import Process
 from peers.authority import Authority
@@ -75,16 +74,6 @@ class World:
         script = (_HERE / "probe.py").read_text() + self.fill(f"report({dict(calls)!r})\n")
         network = {} if rules is None else {"network": {"egress": rules}}
         return python(script, **{"limits": LIMITS, **network, **fields})
-
-    def audit(self, uid: str) -> list[Json]:
-        """A finished run's lines of the audit log."""
-
-        def whole() -> list[Json] | None:
-            found = self.node.shell(f"grep -hF {uid} {self.node.state_dir}/audit/*.jsonl; true")
-            lines = [json.loads(line) for line in found.stdout.split("\n") if line]
-            return lines if any(line["event"] == "end" for line in lines) else None
-
-        return eventually(whole, f"the end of {uid} in the audit log")
 
     def find(self, words: list[str], pids: list[int]) -> dict[str, list[str]]:
         """Where each word is: in these processes' memory and files, or in the agent's state.
