@@ -49,7 +49,7 @@ enum Broken {
     NewLeader,
     #[error("cannot read --link-token-file: {0}")]
     Token(io::Error),
-    #[error("too many hand-backs are waiting")]
+    #[error("the agent is stopping, or has too many hand-backs waiting")]
     Backlog,
     #[error("the agent is stopping")]
     Stopping,
