@@ -23,6 +23,8 @@ use crate::script::ScriptFolder;
 use crate::user::{self, User};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Left to itself, npm waits 70 s between its tries before it reports a host that is denied.
+const NPM_RETRY: (&str, &str) = ("NPM_CONFIG_FETCH_RETRY_MINTIMEOUT", "100");
 
 /// Forks the program straight into its cgroup, with mounts of its own. If it cannot start, it
 /// writes why to `complaints` and exits.
@@ -155,7 +157,8 @@ fn assume(user: &User, unprivileged: bool) -> nix::Result<()> {
 }
 
 fn environment<'a>(given: &'a [(String, String)], user: &'a User) -> BTreeMap<&'a str, &'a str> {
-    let defaults = [("PATH", DEFAULT_PATH), ("HOME", user.home.as_str()), ("HOSTNAME", HOSTNAME)];
+    let defaults =
+        [("PATH", DEFAULT_PATH), ("HOME", user.home.as_str()), ("HOSTNAME", HOSTNAME), NPM_RETRY];
     let mut env = BTreeMap::from(defaults);
     env.extend(given.iter().map(|(name, value)| (name.as_str(), value.as_str())));
     env

@@ -1,9 +1,11 @@
 """Real clients, with no proxy or certificate setting, in each kind of VM."""
 
 import secrets
+from datetime import datetime
 
 import pytest
 
+from audit_log import lines_of
 from cluster import clients_image
 from harness import PYTHON, shell
 from peers import packages
@@ -59,11 +61,12 @@ def carried_the_token(world, mark):
     return [r.headers["Authorization"] == f"Bearer {world.token}" for r in world.https.seen(mark)]
 
 
-def test_installs_work_when_allowed_and_fail_at_once_when_not(world, image):
+def test_installs_work_when_allowed_and_fail_at_once_when_not(world, image, node):
     script = "\n".join(f"({command}) || echo {name} failed" for name, command in INSTALLS.items())
     spec = shell(world.fill(script), image=image, limits=LIMITS)
 
-    denied = world.namespace.run({**spec, "network": {"egress": [world.rule("open")]}}, 900)
+    run = world.namespace.apply({**spec, "network": {"egress": [world.rule("open")]}})
+    denied = world.namespace.wait(run, timeout=900)
     assert denied["stdout"].splitlines() == [f"{name} failed" for name in INSTALLS], denied
     # Each was told that there is no such name. None waited for a timeout.
     for complaint in ("No matching distribution", "ENOTFOUND", "Could not resolve host"):
@@ -71,6 +74,10 @@ def test_installs_work_when_allowed_and_fail_at_once_when_not(world, image):
     for name in INSTALLS:
         assert entries(denied, host(name), allowed=False), denied["egress"]
         assert host(name) not in world.dns.names()
+    # By its own defaults, npm would pause for 70 s among its tries.
+    lines = lines_of(node, world.namespace.get(run)["metadata"]["uid"])
+    tries = [datetime.fromisoformat(e["time"][:19]) for e in lines if e.get("host") == host("npm")]
+    assert (tries[-1] - tries[0]).total_seconds() < 60
 
     allowed = world.namespace.run({**spec, "network": network(world)}, 900)
     assert allowed["stdout"].splitlines() == [TEXT] * 3, allowed
